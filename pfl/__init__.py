@@ -1,0 +1,54 @@
+"""Procedurally generated Frozen Lake: a minimal core, and one composable layer per feature."""
+
+import importlib
+from types import ModuleType
+
+from pfl import rendering, wrappers
+from pfl._io.maps import load_map, save_map
+from pfl.core.env import LakeEnv
+from pfl.core.grid import DOWN, LEFT, RIGHT, UP
+from pfl.core.lake import Lake
+from pfl.core.lakes import Lakes
+from pfl.core.layer import Layer
+from pfl.core.noise import Noise
+from pfl.core.scene import Look, Scene
+from pfl.core.tables import Tables
+from pfl.core.view import View
+from pfl.preset import PROCEDURAL_FROZENLAKE_ENV_ID, ProceduralFrozenLakeEnv, ensure_registered
+from pfl.vector import vectorize
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DOWN",
+    "LEFT",
+    "PROCEDURAL_FROZENLAKE_ENV_ID",
+    "RIGHT",
+    "UP",
+    "Lake",
+    "LakeEnv",
+    "Lakes",
+    "Layer",
+    "Look",
+    "Noise",
+    "ProceduralFrozenLakeEnv",
+    "Scene",
+    "Tables",
+    "View",
+    "__version__",
+    "ensure_registered",
+    "load_map",
+    "rendering",
+    "save_map",
+    "vectorize",
+    "wrappers",
+]
+
+ensure_registered()
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Loads the larger modules on first use, to keep `import pfl` light."""
+    if name in ("experiments", "llm", "oracle", "sb3", "shared_lake_v0", "testing"):
+        return importlib.import_module(f"pfl.{name}")
+    raise AttributeError(f"module 'pfl' has no attribute {name!r}")

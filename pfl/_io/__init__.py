@@ -1,0 +1,1 @@
+"""Reading what people save, and writing so that nothing is lost."""

@@ -1,0 +1,1 @@
+"""The lake's machinery. Internal: the public names are re-exported by `pfl`."""

@@ -1,0 +1,73 @@
+"""A batch of finished lakes, with everything that playing them needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pfl.core.grid import START, Array
+from pfl.core.lake import Lake
+from pfl.core.lakes import Lakes
+from pfl.core.stack import Stack, compile_tables
+from pfl.core.tables import Tables
+
+
+@dataclass(eq=False)
+class Block:
+    stack: Stack
+    tables: Tables
+    data: dict[str, Array]  # (lake, ...), as drawn by the layers
+    infos: dict[str, Array]  # (lake, state, ...)
+    redrawn: Array  # (lake,)
+    start_counts: Array  # (lake,)
+    starts: Array  # (lake, most starts of any lake), padded
+
+    @classmethod
+    def compile(cls, stack: Stack, lakes: Lakes, redrawn: Array) -> Block:
+        tables = compile_tables(stack.layers, lakes)
+        infos = {
+            name: np.ascontiguousarray(table)
+            for layer in stack.having("state_info")
+            for name, table in layer.state_info(lakes, tables).items()
+        }
+        lake, state = np.divmod(np.flatnonzero(lakes.tiles == START), lakes.tiles.shape[1])
+        counts = np.bincount(lake, minlength=len(lakes))
+        starts = np.zeros((len(lakes), counts.max()), np.intp)
+        starts[np.arange(starts.shape[1]) < counts[:, None]] = state
+        return cls(stack, tables, dict(lakes.data), infos, redrawn, counts, starts)
+
+    def __len__(self) -> int:
+        return len(self.redrawn)
+
+    def lake(self, row: int) -> Lake:
+        """A copy, so that it outlives the block and any later `put`."""
+        rows = np.array([row])
+        tables = self.tables._take(rows)
+        data = {name: array.take(rows, axis=0) for name, array in self.data.items()}
+        lakes = Lakes(tables.tiles, tables.shape, data)
+        return Lake(self.stack, lakes, tables, bool(self.redrawn[row]))
+
+    def take(self, rows: Array) -> Block:
+        return replace(
+            self,
+            tables=self.tables._take(rows),
+            data={name: array.take(rows, axis=0) for name, array in self.data.items()},
+            infos={name: array.take(rows, axis=0) for name, array in self.infos.items()},
+            redrawn=self.redrawn[rows],
+            start_counts=self.start_counts[rows],
+            starts=self.starts[rows],
+        )
+
+    def put(self, rows: Array, source: Block) -> None:
+        """Overwrites `rows` with the lakes of `source`."""
+        for mine, theirs in zip(self._arrays(), source._arrays(), strict=True):
+            mine[rows] = theirs
+        most = source.starts.shape[1]
+        if most > self.starts.shape[1]:
+            self.starts = np.pad(self.starts, ((0, 0), (0, most - self.starts.shape[1])))
+        self.starts[rows, :most] = source.starts
+
+    def _arrays(self) -> list[Array]:
+        named = (*self.tables._arrays().values(), *self.data.values(), *self.infos.values())
+        return [*named, self.redrawn, self.start_counts]

@@ -1,0 +1,112 @@
+"""One finished lake."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from pfl.core.grid import GOAL, HIDDEN, Array, Shape, frozen
+from pfl.core.lakes import Lakes, painted
+from pfl.core.scene import Scene, as_rows
+from pfl.core.tables import Tables, Transitions, transition_lists
+
+if TYPE_CHECKING:
+    from pfl.core.stack import Stack
+
+
+class Lake:
+    """An immutable lake. Two are equal when their blueprints are.
+
+    Attributes:
+        shape: The canvas, as (height, width).
+        redrawn: Whether a layer found no valid placement on the first terrain, so that the same
+            lake number has a different terrain without that layer.
+        tables: Its dynamics, read-only, as a batch of one.
+    """
+
+    shape: Shape
+    redrawn: bool
+    tables: Tables
+    _lakes: Lakes
+    _stack: Stack
+
+    def __init__(self, stack: Stack, lakes: Lakes, tables: Tables, redrawn: bool) -> None:
+        for array in (*tables._arrays().values(), *lakes.data.values()):
+            frozen(array)
+        vars(self).update(
+            shape=lakes.shape, redrawn=redrawn, tables=tables, _lakes=lakes, _stack=stack
+        )
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"a Lake is immutable: cannot set {name}")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Lake) and self.blueprint() == other.blueprint()
+
+    def __hash__(self) -> int:
+        return hash(self.board)
+
+    def __repr__(self) -> str:
+        return f"Lake({list(self.board)})"
+
+    @cached_property
+    def board(self) -> tuple[str, ...]:
+        """The rows of letters."""
+        return as_rows(self._lakes.tiles, self.shape[1])
+
+    @property
+    def desc(self) -> Array:
+        """The board as a (row, col) array of bytes, as in `FrozenLake-v1`."""
+        return self.tables.tiles.view("S1").reshape(self.shape)
+
+    @cached_property
+    def P(self) -> Transitions:
+        """`P[state][action]`: a list of (prob, next_state, reward, terminated)."""
+        return transition_lists(self.tables)
+
+    @property
+    def data(self) -> Mapping[str, Array]:
+        """What layers drew with this lake, by name."""
+        return MappingProxyType({name: array[0] for name, array in self._lakes.data.items()})
+
+    def states(self, letters: str) -> list[int]:
+        """The states that hold any of `letters`, in order."""
+        return np.flatnonzero(self._lakes.where(letters)).tolist()
+
+    def blueprint(self) -> dict[str, Any]:
+        """A fresh, JSON-ready description that rebuilds this lake as `fixed_map`."""
+        # Unpickling our own bytes is the fastest deep copy, and this runs on every step.
+        return pickle.loads(self._pickled_blueprint)
+
+    def rules(self) -> list[str]:
+        """Sentences for the rules that the layers put in force here."""
+        return [text for layer in self._stack.layers if (text := layer.describe(self))]
+
+    def scene(
+        self, agents: tuple[tuple[int, int | None], ...] = (), hidden: Array | None = None
+    ) -> Scene:
+        """The lake with `agents` (state, last action) on it and a (state,) mask `hidden`."""
+        tiles = self._lakes.tiles[0]
+        if hidden is not None:
+            tiles = painted(tiles, hidden, HIDDEN)
+        return Scene(self.shape, tiles, agents, *self._decorations)
+
+    @cached_property
+    def _decorations(self) -> tuple[Any, ...]:
+        labels = {s: text for layer in self._stack.layers for s, text in layer.labels(self).items()}
+        goals = np.flatnonzero(self.tables.tiles[0] == GOAL)
+        values = dict(zip(goals.tolist(), self.tables.reward[0, goals].tolist(), strict=True))
+        bounds = [*self._stack.pays["G"], *values.values()]
+        return labels, values, (min(bounds), max(bounds)), self._stack.looks
+
+    @cached_property
+    def _pickled_blueprint(self) -> bytes:
+        blueprint = {"board": list(self.board), **self._stack.neutral_entries(self._lakes)}
+        for layer in self._stack.layers:
+            blueprint.update(layer.save(self))
+        return pickle.dumps(blueprint)

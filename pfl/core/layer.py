@@ -1,0 +1,188 @@
+"""The protocol that every feature implements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import gymnasium as gym
+from gymnasium.utils import RecordConstructorArgs
+
+from pfl.core.grid import CORE_LETTERS, Array, Shape
+
+if TYPE_CHECKING:
+    from pfl.core.env import LakeEnv
+    from pfl.core.lake import Lake
+    from pfl.core.lakes import Lakes
+    from pfl.core.noise import Noise
+    from pfl.core.scene import Look
+    from pfl.core.tables import Tables
+    from pfl.core.view import View
+
+
+class Shortcut(gym.Wrapper[Any, Any, Any, Any]):
+    """A wrapper that costs nothing per step, unless a subclass overrides `step` or `reset`."""
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        for method in ("step", "reset"):
+            if not self._overrides(method):
+                setattr(self, method, getattr(env, method))
+
+    @classmethod
+    def _overrides(cls, method: str) -> bool:
+        return getattr(cls, method) is not getattr(gym.Wrapper, method)
+
+
+class Layer(Shortcut, RecordConstructorArgs):
+    """One feature of the lake: a Gymnasium wrapper whose hooks are pure, batch-first functions.
+
+    Wrapping attaches the layer to the core, which runs the hooks. So a layer works in the single,
+    vector and multi-agent envs alike, and `P`, Q* and pictures follow from it. Override only the
+    hooks that you need. Pass every constructor argument on to `super().__init__(env, ...)` by
+    keyword: it becomes an attribute, and is recorded in the env's spec.
+
+    Attributes:
+        name: Keys the layer's noise, and orders layers of equal priority. The class's name, unless
+            you set it: do that to keep the same lakes after renaming the class.
+        priority: Hooks run from low to high, whatever the wrapping order.
+        letters: The tile letters that this layer gives a meaning to.
+        looks: How to draw them, by letter. A letter without a look is drawn as itself.
+        blueprint_key: The blueprint entry that `save` writes and `load` reads.
+        keeps_routes: Set it if the layer never changes which tiles lead where, or which end the
+            episode. It skips the solvability check after `place`.
+        defines_observation: Whether the layer decides what the agent sees. One layer at most.
+        reads_hidden: Whether `observe` needs `view.hidden`.
+        forgets_trail: Whether every reset clears the trail that `hide` reads.
+        episodes_per_lake: How often `choose_lakes` is asked.
+    """
+
+    name: ClassVar[str]
+    priority: ClassVar[int] = 50
+    letters: ClassVar[str] = ""
+    looks: ClassVar[Mapping[str, Look]] = {}
+    blueprint_key: ClassVar[str | None] = None
+    keeps_routes: ClassVar[bool] = False
+    defines_observation: ClassVar[bool] = False
+    reads_hidden: bool = False
+    forgets_trail: bool = False
+    episodes_per_lake: int = 1
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+        if "observe" in vars(cls):
+            cls.defines_observation = True
+        for letter in cls.letters:
+            if not "!" <= letter <= "~" or letter.islower() or letter in CORE_LETTERS + "?,;":
+                raise ValueError(
+                    f"{cls.__name__}.letters cannot hold {letter!r}: use capital letters, digits "
+                    f"or ASCII punctuation, other than {CORE_LETTERS}, '?', ',' and ';'"
+                )
+
+    def __init__(self, env: gym.Env[Any, Any], **arguments: Any) -> None:
+        core: Any = getattr(env, "unwrapped", None)
+        if not hasattr(core, "_attach"):
+            raise ValueError(f"{self.name} must wrap a pfl.LakeEnv or a stack over one, got {env}")
+        RecordConstructorArgs.__init__(self, **arguments)
+        Shortcut.__init__(self, env)
+        # An argument named like a method, such as `step`, must not replace it.
+        methods = {name for name in arguments if callable(getattr(type(self), name, None))}
+        vars(self).update({k: v for k, v in arguments.items() if k not in methods})
+        core._attach(self)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...  # the constructor's arguments
+
+    def attached(self, core: LakeEnv) -> None:
+        """Called once, on wrapping. Raise `ValueError` here to refuse the core's settings."""
+
+    # Making lakes. These run once per batch.
+
+    def place(self, lakes: Lakes, noise: Noise) -> Lakes:
+        """Adds tiles or data. It runs again, with new noise, on lakes that it made unsolvable."""
+        return lakes
+
+    def dynamics(self, lakes: Lakes, tables: Tables) -> None:
+        """Changes `tables` in place, to give tiles and data their meaning."""
+
+    def state_info(self, lakes: Lakes, tables: Tables) -> Mapping[str, Array]:
+        """`info` entries as (lake, state, ...) arrays, from the finished tables."""
+        return {}
+
+    def choose_lakes(self, noise: Noise) -> Array:
+        """A lake number for each row of `noise`, to move to on reset. One layer at most."""
+        raise NotImplementedError
+
+    def pays(self) -> Mapping[str, tuple[float, float]]:
+        """The least and the most that arriving on a letter pays, over all lakes."""
+        return {}
+
+    # Watching agents. These run on a batch of agents, when someone looks.
+
+    def hide(self, view: View) -> Array:
+        """(agent, state) mask of the tiles that the agent does not know."""
+        raise NotImplementedError
+
+    def observe(self, view: View) -> Array:
+        """(agent, ...) observations in the space that `space` gives."""
+        raise NotImplementedError
+
+    def space(
+        self, shape: Shape, letters: str, goal_range: tuple[float, float], shared: bool
+    ) -> gym.Space[Any]:
+        """The space of `observe`, given the stack's letters and whether agents share the lake."""
+        raise NotImplementedError
+
+    # Describing one lake.
+
+    def lake_info(self, lake: Lake) -> Mapping[str, Any]:
+        """`info` entries that hold for a whole lake. Return fresh objects on every call."""
+        return {}
+
+    def save(self, lake: Lake) -> Mapping[str, Any]:
+        """The blueprint entry, as JSON-ready values. Tiles are saved without it."""
+        return {}
+
+    def load(self, lakes: Lakes, entry: Any) -> Lakes:
+        """Checks a fixed map, and applies its blueprint entry (or None) to every row of `lakes`.
+
+        It runs after `place`, so the entry wins over what was drawn.
+        """
+        return lakes
+
+    def labels(self, lake: Lake) -> Mapping[int, str]:
+        """Short text to draw on tiles, by state."""
+        return {}
+
+    def describe(self, lake: Lake) -> str | None:
+        """The rules that this layer puts in force on `lake`, in plain sentences, for prompts."""
+        if present := [letter for letter in self.letters if lake.states(letter)]:
+            summary = (self.__doc__ or self.name).strip().splitlines()[0]
+            return f"Tiles marked {' or '.join(present)}: {summary}"
+        return None
+
+    @classmethod
+    def _neutral_entry(cls, lakes: Lakes) -> Any:
+        """The blueprint entry that stands for this layer's absence, where the format has one."""
+        return None
+
+    @classmethod
+    def _has(cls, hook: str) -> bool:
+        return getattr(cls, hook) is not getattr(Layer, hook)
+
+
+def known_layers(base: type[Layer] = Layer) -> Iterator[type[Layer]]:
+    """Every layer class defined so far, so that an error can name the one that is missing."""
+    for layer in base.__subclasses__():
+        yield layer
+        yield from known_layers(layer)
+
+
+def chain(env: gym.Env[Any, Any]) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
+    """The wrappers around the core, outermost first."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env

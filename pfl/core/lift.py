@@ -1,0 +1,40 @@
+"""Reads a single-agent stack, for the envs and tools that run its layers themselves."""
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from pfl.core.env import LakeEnv
+from pfl.core.layer import Shortcut, chain
+
+
+def core_of(env: gym.Env[Any, Any]) -> LakeEnv:
+    core = getattr(env, "unwrapped", None)
+    if not isinstance(core, LakeEnv):
+        raise ValueError(f"expected a pfl.LakeEnv or a stack over one, got {env!r}")
+    return core
+
+
+def time_limit(env: gym.Env[Any, Any]) -> int | None:
+    limits = (w._max_episode_steps for w in chain(env) if isinstance(w, TimeLimit))
+    return min(limits, default=None)
+
+
+def lift(env: gym.Env[Any, Any]) -> tuple[LakeEnv, int | None]:
+    """The core and the time limit. Raises on any wrapper whose effect would be lost."""
+    core = core_of(env)
+    for wrapper in chain(env):
+        name = type(wrapper).__name__
+        if isinstance(wrapper, Shortcut):
+            if lost := [m for m in ("step", "reset", "render") if wrapper._overrides(m)]:
+                raise ValueError(
+                    f"{name} overrides {lost[0]}(), which only a single env calls; "
+                    "express it with the Layer hooks"
+                )
+        elif type(wrapper) not in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
+            raise ValueError(
+                f"{name} is not a pfl.Layer, so its effect would be lost; take it off the stack, "
+                "and wrap the result in its vector or multi-agent counterpart"
+            )
+    return core, time_limit(env)

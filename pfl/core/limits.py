@@ -1,0 +1,11 @@
+"""Sizes beyond which input is refused, before anything large is allocated."""
+
+MAX_SIDE = 1024
+MAX_LAKE_NUMBER = 2**62
+MAX_ENVS = 2**20
+MAX_VECTOR_TILES = 2**26  # envs (or agents) x tiles
+MAX_OBSERVATION_VALUES = 2**27  # envs (or agents) x values per observation
+MAX_AGENTS = 256
+MAX_WINDOW_RADIUS = 128
+MAX_FILE_BYTES = 2**26
+MAX_NESTING = 32

@@ -1,0 +1,147 @@
+"""Lakes cut down to their non-terminal states, with the two operations that solvers need."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pfl.core.grid import Array
+from pfl.core.routes import hops_to
+from pfl.core.tables import Tables
+
+DENSE_NODES = 160  # above this, a sparse solve beats a dense one
+
+
+@dataclass(eq=False)
+class Mdp:
+    """A batch of equally sized problems. The last node of each stands for every terminal state.
+
+    All arithmetic is per lake, so a lake's values never depend on its batch, to the last bit.
+    """
+
+    gamma: float
+    successor: Array  # (direction, lake, node) -> node
+    pay: Array  # (direction, lake, node)
+    slip: Array | None  # (action, direction, lake, node), or None if no tile slips
+
+    @classmethod
+    def of(cls, tables: Tables, nodes: int, gamma: float) -> Mdp:
+        """Each lake's non-terminal states become its first nodes, in order."""
+        live = ~tables.terminal
+        lakes, states = live.shape
+        node_of = np.where(live, np.cumsum(live, axis=1) - 1, nodes - 1).ravel()
+        flat_states = np.flatnonzero(live)
+        lake = flat_states // states
+        slots = lake * nodes + node_of[flat_states]
+        ends = tables.next_state.reshape(-1, 4).take(flat_states, axis=0).T + lake * states
+
+        successor, pay = np.full((4, lakes * nodes), nodes - 1), np.zeros((4, lakes * nodes))
+        successor[:, slots], pay[:, slots] = node_of.take(ends), tables.reward.take(ends)
+        slip = None
+        if tables.slip._cuts:
+            codes = np.zeros(lakes * nodes, np.intp)
+            codes[slots] = tables.tiles.take(flat_states)
+            slip = np.moveaxis(tables.slip.by_code, 0, 2).take(codes.reshape(lakes, nodes), axis=2)
+        return cls(gamma, successor.reshape(4, lakes, nodes), pay.reshape(4, lakes, nodes), slip)
+
+    def subset(self, mask: Array) -> Mdp:
+        slip = None if self.slip is None else self.slip.compress(mask, axis=2)
+        return Mdp(self.gamma, self.successor.compress(mask, 1), self.pay.compress(mask, 1), slip)
+
+    @cached_property
+    def _flat_successor(self) -> Array:
+        _, lakes, nodes = self.successor.shape
+        return self.successor + np.arange(lakes)[:, None] * nodes
+
+    def following(self, per_node: Array) -> Array:
+        """(lake, node) values -> (direction, lake, node): the value where each move ends."""
+        return per_node.take(self._flat_successor)
+
+    def expect(self, per_direction: Array) -> Array:
+        """(direction, lake, node) -> (action, lake, node), averaged over the slips."""
+        if self.slip is None:
+            return per_direction
+        total: Array = self.slip[:, 0] * per_direction[0]
+        for direction in (1, 2, 3):
+            total += self.slip[:, direction] * per_direction[direction]
+        return total
+
+    def backup(self, values: Array) -> Array:
+        """(lake, node) values -> (action, lake, node) values, one step earlier."""
+        return self.expect(self.following(self.gamma * values) + self.pay)
+
+    def chances(self, policy: Array) -> Array:
+        """(direction, lake, node) chances under a (lake, node) policy."""
+        if self.slip is None:
+            return np.asarray(np.arange(4)[:, None, None] == policy, np.float64)
+        return np.take_along_axis(self.slip, policy[None, None], axis=0)[0]
+
+    def hops(self, targets: Array, usable: Array) -> Array:
+        """(lake, node) fewest moves to a target along the usable (direction, lake, node) moves."""
+        moves = np.where(usable, self.successor, np.arange(targets.shape[1]))
+        return hops_to(targets, np.moveaxis(moves, 0, 2))
+
+    def evaluate(self, policy: Array, stop: Array) -> Array:
+        """Exact (lake, node) values of a policy. Nodes in the `stop` mask are worth 0."""
+        chances = self.chances(policy) * ~stop
+        pay = (chances * self.pay).sum(axis=0)
+        if self.slip is None:
+            successor = np.take_along_axis(self._flat_successor, policy[None], axis=0)[0]
+            return _sum_along_paths(successor, pay, self.gamma * ~stop)
+        solve = _solve_dense if policy.shape[1] <= DENSE_NODES else _solve_sparse
+        return solve(self._flat_successor, self.gamma * chances, pay)
+
+
+def on_states(per_node: Array, live: Array) -> Array:
+    """(lake, node, ...) -> (lake, state, ...), with zeros outside the `live` mask."""
+    per_state = np.zeros(live.shape + per_node.shape[2:], per_node.dtype)
+    per_state[live] = per_node[_filled(live, per_node.shape[1])]
+    return per_state
+
+
+def on_nodes(per_state: Array, live: Array, nodes: int) -> Array:
+    """(lake, state, ...) -> (lake, node, ...), with zeros for the spare nodes."""
+    per_node = np.zeros((len(live), nodes, *per_state.shape[2:]), per_state.dtype)
+    per_node[_filled(live, nodes)] = per_state[live]
+    return per_node
+
+
+def _filled(live: Array, nodes: int) -> Array:
+    return np.arange(nodes) < live.sum(axis=1)[:, None]
+
+
+def _sum_along_paths(successor: Array, pay: Array, weight: Array) -> Array:
+    """Doubles the summed length of every path each round, until what remains has no weight."""
+    while weight.any():
+        pay = pay + weight * pay.take(successor)
+        weight = weight * weight.take(successor)
+        weight[weight < 1e-30] = 0
+        successor = successor.take(successor)
+    return pay
+
+
+def _solve_dense(successor: Array, weights: Array, pay: Array) -> Array:
+    lakes, nodes = pay.shape
+    entries = np.arange(pay.size).reshape(lakes, nodes) * nodes + successor % nodes
+    system = np.bincount(entries.ravel(), -weights.ravel(), minlength=pay.size * nodes)
+    system.reshape(lakes, -1)[:, :: nodes + 1] += 1
+    return np.linalg.solve(system.reshape(lakes, nodes, nodes), pay[..., None])[..., 0]
+
+
+def _solve_sparse(successor: Array, weights: Array, pay: Array) -> Array:
+    from scipy import sparse
+    from scipy.sparse.linalg import splu
+
+    used = weights > 0
+    rows = np.broadcast_to(np.arange(pay.size).reshape(pay.shape), used.shape)
+    moves = sparse.csc_matrix((weights[used], (rows[used], successor[used])), (pay.size,) * 2)
+    # The system is diagonally dominant, so it needs no pivoting, and that keeps the fill low.
+    factors = splu(
+        sparse.identity(pay.size, format="csc") - moves,
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        options={"SymmetricMode": True},
+    )
+    return np.asarray(factors.solve(pay.ravel())).reshape(pay.shape)

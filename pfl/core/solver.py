@@ -1,0 +1,127 @@
+"""Exact Q* for a batch of lakes, by policy iteration."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pfl.core.grid import Array
+from pfl.core.mdp import DENSE_NODES, Mdp, on_states
+from pfl.core.routes import UNREACHABLE
+from pfl.core.tables import Tables
+
+_ACCURACY = 1e-9
+_ROUNDING = 2e-14  # relative to the largest value: smaller gains are noise
+_CHUNK_NODES = 4096  # keeps the working arrays in cache
+_MAX_ROUNDS = 10_000
+
+
+def q_star(tables: Tables, gamma: float) -> Array:
+    """(lake, state, canonical action) optimal values; zeros at terminal states."""
+    q = np.zeros((*tables.tiles.shape, 4))
+    for rows, nodes in _chunks(tables):
+        chunk = tables._take(rows)
+        mdp, live = Mdp.of(chunk, nodes, gamma), ~chunk.terminal
+        values = _undiscounted(mdp) if gamma == 1 else _discounted(mdp)
+        q[rows] = on_states(np.moveaxis(mdp.backup(values), 0, 2), live)
+    return q
+
+
+def _chunks(tables: Tables) -> Iterator[tuple[Array, int]]:
+    """Groups lakes by their own size, rounded up, so that padding never depends on the batch."""
+    sizes = np.count_nonzero(~tables.terminal, axis=1) // 8 * 8 + 8
+    for nodes in sorted(set(sizes.tolist())):
+        rows = np.flatnonzero(sizes == nodes)
+        step = _CHUNK_NODES // nodes if nodes <= DENSE_NODES else 1
+        for first in range(0, len(rows), step):
+            yield rows[first : first + step], nodes
+
+
+def _discounted(mdp: Mdp) -> Array:
+    _, lakes, nodes = mdp.pay.shape
+    sweeps = min(int(1.5 * nodes**0.5), 64)
+    values = np.zeros((lakes, nodes))
+    if nodes > DENSE_NODES:
+        # Sweeps would take too long to carry a reward across the lake. Start by heading for one.
+        rewarding = (mdp.pay == mdp.pay.max()).any(axis=0)
+        policy = _heading_for(mdp, rewarding)[0]
+        policy = np.where(rewarding, mdp.expect(mdp.pay).argmax(axis=0), policy)
+        values = mdp.evaluate(policy, _terminal_node(mdp))
+
+    solved, pending = np.empty_like(values), np.arange(lakes)
+    for _ in range(_MAX_ROUNDS):
+        # A sweep costs far less than a solve, and a few of them save most rounds.
+        for _ in range(sweeps):
+            values = mdp.backup(values).max(axis=0)
+        values = mdp.evaluate(mdp.backup(values).argmax(axis=0), _terminal_node(mdp))
+        gain = (mdp.backup(values).max(axis=0) - values).max(axis=1)
+        solved[pending] = values
+        improvable = gain > np.maximum(_ACCURACY * (1 - mdp.gamma), _rounding(values))
+        if not improvable.any():
+            return solved
+        mdp, values, pending = mdp.subset(improvable), values[improvable], pending[improvable]
+    raise RuntimeError(f"Q* did not converge at gamma={mdp.gamma}; use a lower gamma")
+
+
+def _undiscounted(mdp: Mdp) -> Array:
+    """Keeps to policies that end, since a loop would make the linear system singular.
+
+    Where the agent can wander for ever at no pay, that counts as one more way to end, worth 0.
+    """
+    stop = _can_idle(mdp)
+    policy, hops = _heading_for(mdp, stop)
+    if (hops == UNREACHABLE).any():
+        raise _infinite("a state from which the episode can never end")
+    for _ in range(_MAX_ROUNDS):
+        values = mdp.evaluate(policy, stop)
+        q = mdp.backup(values)
+        gain = q.max(axis=0) - values
+        switch = gain > _rounding(values)[:, None]
+        while switch.any():
+            proposal = np.where(switch, q.argmax(axis=0), policy)
+            endless = mdp.hops(stop & ~switch, mdp.chances(proposal) > 0) == UNREACHABLE
+            if not endless.any():
+                break
+            if (endless & (mdp.chances(proposal) * mdp.pay > 0).any(axis=0) & (gain > 1e-9)).any():
+                raise _infinite("a loop that pays")
+            switch &= ~endless  # a tie, broken by rounding
+        if not switch.any():
+            return values
+        policy, stop = proposal, stop & ~switch
+    raise RuntimeError("Q* did not converge at gamma=1; use a lower gamma")
+
+
+def _can_idle(mdp: Mdp) -> Array:
+    """(lake, node) mask of where some policy earns exactly 0 on every step, for ever."""
+    idle = np.ones(mdp.pay.shape[1:], bool)
+    while True:
+        spoilt = (mdp.pay != 0) | ~mdp.following(idle)
+        still_idle: Array = (mdp.expect(spoilt.astype(np.float64)) == 0).any(axis=0)
+        if np.array_equal(still_idle, idle):
+            return idle
+        idle = still_idle
+
+
+def _heading_for(mdp: Mdp, targets: Array) -> tuple[Array, Array]:
+    """The policy most likely to get nearer to a target, and each node's distance from one."""
+    usable: Any = np.ones(mdp.pay.shape, bool) if mdp.slip is None else mdp.slip.any(axis=0)
+    hops = mdp.hops(targets, usable)
+    nearer = mdp.following(hops) < hops
+    return mdp.expect(nearer.astype(np.float64)).argmax(axis=0), hops
+
+
+def _terminal_node(mdp: Mdp) -> Array:
+    mask = np.zeros(mdp.pay.shape[1:], bool)
+    mask[:, -1] = True
+    return mask
+
+
+def _rounding(values: Array) -> Array:
+    return _ROUNDING * np.abs(values).max(axis=1)
+
+
+def _infinite(cause: str) -> ValueError:
+    return ValueError(
+        f"gamma=1 makes a value infinite: the lake has {cause}, and steps are paid. "
+        "Use a gamma below 1, or change the step reward"
+    )

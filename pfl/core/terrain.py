@@ -1,0 +1,116 @@
+"""One attempt at the terrain of each lake in a batch: shore, trees, starts, goals, holes."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from pfl.core.flood import flood
+from pfl.core.grid import GOAL, HOLE, ICE, START, TREE, Array, Shape
+from pfl.core.lakes import Lakes, painted
+from pfl.core.noise import Noise, fold
+from pfl.core.terrain_settings import Placement, TerrainSettings
+
+_NO_PATH = "a start could not reach a goal; lower hole_prob or tree_prob"
+_TOO_NEAR = (
+    "a goal was nearer to a start than min_hops; lower min_hops, or enlarge the lake "
+    "(width, height, max_border)"
+)
+_WRONG_SPLIT = "the layout belonged to the other split; allow more layouts, or change split"
+
+
+class Verdict:
+    """Which attempts of a batch still stand, and a tally of why the others failed."""
+
+    def __init__(self, count: int, tally: Counter[str]) -> None:
+        self.ok: Array = np.ones(count, bool)
+        self._tally = tally
+
+    def fail(self, mask: Array, reason: str) -> None:
+        self._tally[reason] += int(np.count_nonzero(self.ok & mask))
+        self.ok &= ~mask
+
+
+def draw_terrain(
+    settings: TerrainSettings, keys: Array, tally: Counter[str]
+) -> tuple[Array, Lakes]:
+    """Returns the (attempt,) mask of valid terrains, and those terrains."""
+    shape, verdict = settings.shape, Verdict(len(keys), tally)
+
+    def noise(name: str) -> Noise:
+        return Noise(keys, name, shape[0] * shape[1])
+
+    free = carve_shore(settings, noise("shore"))
+    if settings.tree_prob:
+        free = free & ~noise("trees").chance(settings.tree_prob)
+    starts = _mark(settings.starts, free, noise("starts"), verdict)
+    goals = _mark(settings.goals, free & ~starts, noise("goals"), verdict)
+    holes = free & ~(starts | goals) & noise("holes").chance(settings.hole_prob)
+
+    walkable = free & ~holes
+    verdict.fail(_any(starts & ~flood(goals, walkable, shape)), _NO_PATH)
+    if settings.min_hops > 1:
+        verdict.fail(_any(starts & flood(goals, walkable, shape, settings.min_hops - 1)), _TOO_NEAR)
+
+    tiles = np.full(free.shape, TREE, np.uint8)
+    for mask, code in ((free, ICE), (starts, START), (goals, GOAL), (holes, HOLE)):
+        tiles = painted(tiles, mask, code)
+    if settings.split:
+        verdict.fail(is_test_layout(tiles, shape) != (settings.split == "test"), _WRONG_SPLIT)
+    return verdict.ok, Lakes(tiles.compress(verdict.ok, axis=0), shape)
+
+
+def is_test_layout(tiles: Array, shape: Shape) -> Array:
+    """(lake,) mask of the one layout in ten that belongs to the test split."""
+    weights = fold(np.array([shape[1]], np.uint64), np.arange(tiles.shape[1]))
+    digests = fold(tiles.astype(np.uint64) @ weights, shape[0])
+    return digests % np.uint64(10) == 0
+
+
+def carve_shore(settings: TerrainSettings, noise: Noise) -> Array:
+    """(lake, state) mask of the lake inside its tree margin."""
+    height, width = shape = settings.shape
+    low, high = settings.borders
+    margin = (low + noise.integers(high - low + 1)).astype(np.int16)[:, None]
+
+    def shore(length: int, across: int) -> Array:
+        """(lake, length) depth of the trees along one side. They never cover the middle line."""
+        walk = _bounded_walk(noise.per_lake(length), settings.jaggedness, margin)
+        return np.minimum(margin + walk, (across - 1) // 2)
+
+    top, bottom = shore(width, height)[:, None, :], shore(width, height)[:, None, :]
+    left, right = shore(height, width)[:, :, None], shore(height, width)[:, :, None]
+    row, col = np.arange(height, dtype=np.int16)[:, None], np.arange(width, dtype=np.int16)
+    inside = (row >= top) & (row < height - bottom) & (col >= left) & (col < width - right)
+    lake: Array = inside.reshape(-1, height * width)
+    if not settings.jaggedness:
+        return lake
+    centre = np.zeros_like(lake)
+    centre[:, height // 2 * width + width // 2] = True
+    return flood(centre, lake, shape)
+
+
+def _bounded_walk(uniforms: Array, bound: int, margin: Array) -> Array:
+    """A walk along axis 1 with steps up to `bound`, reflected at `bound` and the canvas edge."""
+    outward = np.minimum(margin, bound)
+    span = outward + bound + 1
+    steps = (uniforms * (2 * bound + 1)).astype(np.int32) - bound
+    phase = (np.cumsum(steps, axis=1, dtype=np.int32) + outward) % (2 * span)
+    return (np.minimum(phase, 2 * span - 1 - phase) - outward).astype(np.int16)
+
+
+def _mark(placement: Placement, free: Array, noise: Noise, verdict: Verdict) -> Array:
+    name = placement.name
+    if placement.positions:
+        marks = np.zeros_like(free)
+        marks[:, placement.positions] = True
+        remedy = f"move {name}_pos inward, or lower max_border or tree_prob"
+        verdict.fail(_any(marks & ~free), f"a tree or a start was on {name}_pos; {remedy}")
+        return marks
+    marks = noise.pick(free) if placement.prob is None else free & noise.chance(placement.prob)
+    verdict.fail(~_any(marks), f"the lake had no {name}; raise {name}_pos_prob or lower tree_prob")
+    return marks
+
+
+def _any(mask: Array) -> Any:
+    return mask.any(axis=1)

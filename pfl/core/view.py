@@ -1,0 +1,70 @@
+"""Agents on their lakes: what the `hide` and `observe` hooks read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pfl.core.grid import GOAL, Array, Shape
+from pfl.core.tables import Tables
+
+# A trail holds one of these per tile, or 0 where the agent has never been.
+TOUCHED, STOOD = 1, 3
+
+
+@dataclass(eq=False)
+class View:
+    """A batch of agents, each on a lake. Every array has one row per agent; do not change them.
+
+    Attributes:
+        state: (agent,) canonical positions.
+        others: On a shared lake, (agent, state): whether another agent is there. Else None.
+        hidden: (agent, state) mask of what layers hide. Filled in only for an `observe` hook
+            whose layer sets `reads_hidden`, and None when no layer hides anything.
+        letters: Every letter of the stack. Filled in for `observe`.
+    """
+
+    _tables: Tables
+    _rows: Array
+    state: Array
+    _trail: Array | None = None
+    _goal_shares: Array | None = None  # (state,): 0 for a goal that has been claimed, else 1
+    others: Array | None = None
+    hidden: Array | None = None
+    letters: str = ""
+
+    @property
+    def shape(self) -> Shape:
+        """The canvas, as (height, width)."""
+        return self._tables.shape
+
+    @cached_property
+    def tiles(self) -> Array:
+        """(agent, state) uint8 letters."""
+        return self._tables.tiles.take(self._rows, axis=0)
+
+    @cached_property
+    def goals(self) -> Array:
+        """(agent, state) mask of the goals that nobody has claimed."""
+        goals: Array = self.tiles == GOAL
+        return goals if self._goal_shares is None else goals & (self._goal_shares > 0)
+
+    @cached_property
+    def goal_values(self) -> Array:
+        """(agent, state): what each unclaimed goal pays, and 0 elsewhere."""
+        return np.where(self.goals, self._tables.reward.take(self._rows, axis=0), 0.0)
+
+    @property
+    def stood(self) -> Array:
+        """(agent, state) mask of the tiles that the agent has stood on."""
+        return self._known_trail() == STOOD
+
+    @property
+    def touched(self) -> Array:
+        """(agent, state) mask of the tiles it has stood on, bumped, or entered to be warped."""
+        return self._known_trail() != 0
+
+    def _known_trail(self) -> Array:
+        if self._trail is None:
+            raise ValueError("no trail is kept: that takes a `hide` hook, and `reads_hidden`")
+        return self._trail

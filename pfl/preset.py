@@ -1,0 +1,223 @@
+"""`Procedural-FrozenLake-v1`: the core under the layers that its arguments call for."""
+
+from operator import attrgetter
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from pfl import wrappers
+from pfl.core import checks
+from pfl.core.env import LakeEnv
+from pfl.core.layer import Layer, Shortcut
+
+PROCEDURAL_FROZENLAKE_ENV_ID = "Procedural-FrozenLake-v1"
+LAKE_ENV_ID = "pfl/Lake-v1"
+TIME_LIMIT = 200
+
+
+def _from_core(name: str) -> Any:
+    return property(
+        attrgetter(f"unwrapped.{name}"), lambda self, value: setattr(self.unwrapped, name, value)
+    )
+
+
+class ProceduralFrozenLakeEnv(Shortcut):
+    """The preset as a class, without the time limit that `gym.make` adds.
+
+    It takes all of `pfl.LakeEnv`'s arguments and one or more for each layer, and stacks only the
+    layers that they call for. With a `fixed_map` it adds no tiles, and brings in whichever
+    layers the map needs.
+
+    >>> env = ProceduralFrozenLakeEnv(map_seed=0, mirror_prob=0.3, emit_q_star=True)
+    >>> [layer.name for layer in env.unwrapped.layers]
+    ['MirrorIce', 'FogOfWar', 'EmitQStar']
+    """
+
+    metadata = LakeEnv.metadata
+
+    def __init__(
+        self,
+        render_mode: str | None = None,
+        map_seed: int | None = None,
+        fixed_map: Any = None,
+        width: int = 8,
+        height: int = 8,
+        min_border: int | None = None,
+        max_border: int | None = None,
+        shoreline_jaggedness: int = 1,
+        hole_prob: float = 0.2,
+        tree_prob: float = 0.0,
+        mirror_prob: float = 0.0,
+        sleigh_pair_count: int = 0,
+        start_pos: int | list[int] | None = None,
+        start_pos_prob: float | None = None,
+        goal_pos: int | list[int] | None = None,
+        goal_pos_prob: float | None = None,
+        min_hops: int = 3,
+        max_tries: int = 10_000,
+        slippery_success_rate: float = 1 / 3,
+        goal_reward_low: float = 1.0,
+        goal_reward_high: float = 1.0,
+        emit_map: bool = False,
+        emit_q_star: bool = False,
+        q_star_gamma: float = 0.999,
+        permute_obs: bool = False,
+        permute_actions: bool = False,
+        fog_of_war: bool = True,
+        *,
+        split: str | None = None,
+        is_slippery: bool = False,
+        step_reward: float = 0.0,
+        hole_reward: float = 0.0,
+        regenerate_on_reset: bool | int = False,
+        num_maps: int | None = None,
+        first_map: int = 0,
+        observation: str = "index",
+        observe_fog: bool = False,
+        **unknown: Any,
+    ) -> None:
+        for name in unknown:
+            raise ValueError(checks.unknown_name("setting", name, setting_names()))
+        core = LakeEnv(
+            render_mode=render_mode,
+            map_seed=map_seed,
+            fixed_map=fixed_map,
+            width=width,
+            height=height,
+            min_border=min_border,
+            max_border=max_border,
+            shoreline_jaggedness=shoreline_jaggedness,
+            hole_prob=hole_prob,
+            tree_prob=tree_prob,
+            start_pos=start_pos,
+            start_pos_prob=start_pos_prob,
+            goal_pos=goal_pos,
+            goal_pos_prob=goal_pos_prob,
+            min_hops=min_hops,
+            max_tries=max_tries,
+            split=split,
+        )
+        # Checked here, so that an error names the preset's argument rather than the layer's.
+        mirror_prob = checks.probability("mirror_prob", mirror_prob)
+        rate = checks.probability("slippery_success_rate", slippery_success_rate)
+        is_slippery = checks.flag("is_slippery", is_slippery)
+        pairs = checks.integer("sleigh_pair_count", sleigh_pair_count)
+        low, high = checks.interval(
+            "goal_reward_low", goal_reward_low, "goal_reward_high", goal_reward_high
+        )
+        step = checks.number("step_reward", step_reward)
+        hole = checks.number("hole_reward", hole_reward)
+        core._gamma = gamma = checks.discount("q_star_gamma", q_star_gamma)
+        every = _episodes_per_lake(regenerate_on_reset, num_maps, first_map)
+        observation = checks.choice("observation", observation, ("index", "grid", "egocentric"))
+        fog_of_war = checks.flag("fog_of_war", fog_of_war)
+        if checks.flag("observe_fog", observe_fog) and (observation == "index" or not fog_of_war):
+            raise ValueError(
+                "observe_fog=True needs fog_of_war=True and observation='grid' or 'egocentric'"
+            )
+        if fixed := core._catalogue.fixed:
+            mirror_prob, pairs = 0.0, 0
+
+        env: gym.Env[Any, Any] = core
+
+        def stack(layer: type[Layer], wanted: object, **arguments: Any) -> bool:
+            nonlocal env
+            if not (wanted or (fixed and fixed.needs(layer))):
+                return False
+            env = outermost = layer(env, **arguments)
+            if fixed:
+                fixed.load_into(fixed.lakes, outermost)  # refuses a bad entry now, not at reset
+            return True
+
+        w = wrappers
+        stack(w.Sleighs, pairs, pairs=pairs)
+        slips = mirror_prob or is_slippery
+        stack(w.MirrorIce, slips, prob=mirror_prob, success_rate=rate, everywhere=is_slippery)
+        stack(w.GoalRewards, (low, high) != (1, 1), low=low, high=high)
+        stack(w.StepRewards, step or hole, step=step, hole=hole)
+        stack(w.FogOfWar, fog_of_war)
+        permute_obs = stack(w.PermuteObservations, checks.flag("permute_obs", permute_obs))
+        permute_actions = stack(w.PermuteActions, checks.flag("permute_actions", permute_actions))
+        emit_map = stack(w.EmitMap, checks.flag("emit_map", emit_map))
+        emit_q_star = stack(w.EmitQStar, checks.flag("emit_q_star", emit_q_star), gamma=gamma)
+        stack(w.RegenerateOnReset, every, every=every, num_maps=num_maps, first_map=first_map)
+        stack(w.GridObservation, observation == "grid", fog=observe_fog)
+        stack(w.EgocentricObservation, observation == "egocentric", fog=observe_fog)
+        super().__init__(env)
+
+        # On the core too: programs for procedural-frozenlake read these from `env.unwrapped`.
+        for holder in (self, core):
+            vars(holder).update(
+                fog_of_war=fog_of_war,
+                emit_map=emit_map,
+                emit_q_star=emit_q_star,
+                q_star_gamma=gamma,
+                permute_obs=permute_obs,
+                permute_actions=permute_actions,
+            )
+
+    fog_of_war: bool
+    emit_map: bool
+    emit_q_star: bool
+    q_star_gamma: float
+    permute_obs: bool
+    permute_actions: bool
+
+    P = _from_core("P")
+    desc = _from_core("desc")
+    nrow = _from_core("nrow")
+    ncol = _from_core("ncol")
+    s = _from_core("s")
+    lastaction = _from_core("lastaction")
+    initial_state_distrib = _from_core("initial_state_distrib")
+    reward_range = _from_core("reward_range")
+    compute_q_table = _from_core("compute_q_table")
+    lake = _from_core("lake")
+    map_seed = _from_core("map_seed")
+    map_index = _from_core("map_index")
+    # The core's spec names this class, which rebuilds the layers. Listed, they would come twice.
+    spec = _from_core("spec")
+
+
+def make_preset(max_episode_steps: int | None = TIME_LIMIT, **settings: Any) -> gym.Env[Any, Any]:
+    """The preset under a time limit (None or -1 for none), without Gymnasium's checkers."""
+    env = ProceduralFrozenLakeEnv(**settings)
+    if max_episode_steps is None or max_episode_steps == -1:
+        return env
+    limit = checks.integer("max_episode_steps", max_episode_steps, 1, 2**62)
+    return gym.wrappers.TimeLimit(env, limit)
+
+
+def setting_names() -> list[str]:
+    """The names of the preset's arguments."""
+    code = ProceduralFrozenLakeEnv.__init__.__code__
+    return list(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
+
+
+def _episodes_per_lake(regenerate_on_reset: Any, num_maps: Any, first_map: Any) -> int:
+    if isinstance(regenerate_on_reset, bool | np.bool_):
+        regenerate_on_reset = int(regenerate_on_reset)
+    every = checks.integer(
+        "regenerate_on_reset (True, or a number of episodes)", regenerate_on_reset
+    )
+    if not every and (num_maps is not None or first_map != 0):
+        raise ValueError(
+            f"num_maps={num_maps!r} and first_map={first_map!r} have no effect "
+            "without regenerate_on_reset=True"
+        )
+    return every
+
+
+def ensure_registered() -> None:
+    """Registers both env ids with Gymnasium. `import pfl` calls it; a repeat is harmless."""
+    if LAKE_ENV_ID not in gym.registry:
+        gym.register(LAKE_ENV_ID, entry_point="pfl:LakeEnv")
+    entry_point = "pfl:ProceduralFrozenLakeEnv"
+    if getattr(gym.registry.get(PROCEDURAL_FROZENLAKE_ENV_ID), "entry_point", None) != entry_point:
+        gym.register(
+            PROCEDURAL_FROZENLAKE_ENV_ID,
+            entry_point=entry_point,
+            vector_entry_point="pfl.vector:_make_preset",
+            max_episode_steps=TIME_LIMIT,
+        )

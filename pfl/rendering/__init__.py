@@ -1,0 +1,10 @@
+"""Views of a `pfl.Scene`: text, pixels and a window."""
+
+from pfl.core.scene import VIEWERS
+from pfl.rendering._ansi import AnsiViewer, to_ansi
+from pfl.rendering._pixels import PixelViewer, to_rgb
+from pfl.rendering._window import WindowViewer
+
+__all__ = ["to_ansi", "to_rgb"]
+
+VIEWERS.update(ansi=AnsiViewer, rgb_array=PixelViewer, human=WindowViewer)

@@ -1,0 +1,233 @@
+"""Pixel art for the core's tiles, the fog and the agent."""
+
+import colorsys
+
+from pfl.core.scene import Color, Look
+
+_ICE = """
+eeeeeeeeeeeeeeee
+eiiiiiiiiiiiiiii
+eiiiiiiiiiiwiiii
+eiiiiiiiiiwiiiii
+eiiiiiiiiiiiiiii
+eiiiiiiiiiiiiiii
+eiiiiiiiiiiiiiii
+eiiiiiiiiiiiiiii
+eiiiiiiiiiiiiiii
+eiiiiiiiiiiiiiii
+eiiiiwiiiiiiiiii
+eiiiwiiiiiiiiiii
+eiiwiiiiiiiiiiii
+eiiiiiiiiiiisiii
+eiiiiiiiiiiiiiii
+eiiiiiiiiiiiiiii
+"""
+_START = """
+................
+................
+.....oooooo.....
+...ooyyyyyyoo...
+..oyyyyyyyyyyo..
+..oyyyooooyyyo..
+.oyyyoyyyyyyyyo.
+.oyyyoyyyyyyyyo.
+.oyyyyoooyyyyyo.
+.oyyyyyyyoyyyyo.
+.oyyyyyyyoyyyyo.
+..oyyooooyyyyo..
+..oyyyyyyyyyyo..
+...ooyyyyyyoo...
+.....oooooo.....
+................
+"""
+_HOLE = """
+................
+.......c........
+.c...wwcww......
+..cwwbbbbbww..c.
+..wbbbddddbbwc..
+..wbddddddddbw..
+.wbdddddddddddw.
+.wbddllldddddbw.
+.cbddddddddddbw.
+cwbdddddddllddw.
+..wdddddddddddw.
+..wbdddlldddbw..
+...wbdddddbbw...
+...cwwbbbbwwc...
+..c...wwww...c..
+................
+"""
+_GOAL = """
+....k...........
+....kfffff......
+....kfffffffF...
+....kffwfffffF..
+....kfwwwfffF...
+....kffwffffFF..
+....kfffffFFF...
+....kFFFF.......
+....k...........
+...wkww.........
+..wwwwwww.......
+.sssssssss......
+................
+................
+................
+................
+"""
+_TREE = """
+nnnnnnnwnnnnnnnn
+nnnnnnwwgnnnnnnn
+nnnnnngwgdnnnnnn
+nnnnnggggdnnnnpn
+nnnnnwwggddnnnnn
+nnnnwwgwwgddnnnn
+nnnnngggggdnnnnn
+nnnnggggggddnnnn
+nnnwwwggggwddnnn
+nnwwggwwwgggddnn
+nnnnggggggddnnnn
+nnnggggggggddnnn
+nnggggggggddddnn
+npnnnnnkknnnnnnn
+nnnnpppkkpppnnnn
+nnnnnnppppnnnnnn
+"""
+_FOG = """
+eeeeeeeeeeeeeeee
+efffffffffffffff
+efffffffffffffff
+efffffqqqqffffff
+effffqqffqqfffff
+effffqqffqqfffff
+effffffffqqfffff
+efffffffqqffffff
+effffffqqfffffff
+effffffqqfffffff
+efffffffffffffff
+effffffqqfffffff
+effffffqqfffffff
+efffffffffffffff
+efffffffffffffff
+efffffffffffffff
+"""
+
+ICE = Look(
+    (190, 220, 240),
+    _ICE,
+    {"e": (192, 219, 238), "i": (214, 234, 247), "w": (244, 251, 255), "s": (200, 225, 242)},
+)
+LOOKS = {
+    "F": ICE,
+    "S": Look((240, 170, 60), _START, {"o": (214, 142, 62), "y": (252, 226, 168)}),
+    "H": Look(
+        (60, 100, 220),
+        _HOLE,
+        {
+            "w": (248, 253, 255),
+            "b": (52, 104, 168),
+            "d": (22, 52, 104),
+            "l": (70, 128, 190),
+            "c": (146, 184, 214),
+        },
+    ),
+    "G": Look(
+        (250, 220, 60),
+        _GOAL,
+        {
+            "k": (92, 62, 42),
+            "f": (164, 74, 204),
+            "F": (118, 48, 160),
+            "w": (255, 255, 255),
+            "s": (184, 208, 228),
+        },
+    ),
+    "T": Look(
+        (60, 160, 100),
+        _TREE,
+        {
+            "n": (243, 247, 251),
+            "p": (218, 228, 240),
+            "w": (208, 236, 226),
+            "g": (46, 128, 92),
+            "d": (28, 92, 74),
+            "k": (110, 72, 44),
+        },
+    ),
+    "?": Look(
+        (130, 138, 156), _FOG, {"e": (74, 83, 106), "f": (86, 96, 120), "q": (132, 143, 168)}
+    ),
+}
+
+# A penguin in a hat and scarf of the agent's colour.
+_FRONT = """
+................
+.......ww.......
+......cccc......
+.....cccccc.....
+....kkkkkkkk....
+....kwwkkwwk....
+....kwkwwkwk....
+....kwwoowwk....
+....cccccccc....
+...kkwwwwcckk...
+..kkkwwwwcckkk..
+..k.kwwwwwwk.k..
+....kwwwwwwk....
+....kkwwwwkk....
+....ooo..ooo....
+................
+"""
+_BACK = """
+................
+.......ww.......
+......cccc......
+.....cccccc.....
+....kkkkkkkk....
+....kkkkkkkk....
+....kkkkkkkk....
+....kkkkkkkk....
+....cccccccc....
+...kkcckkkkkk...
+..kkkcckkkkkkk..
+..k.kkkkkkkk.k..
+....kkkkkkkk....
+....kkkkkkkk....
+....oo.kk.oo....
+................
+"""
+_SIDE = """
+................
+......ww........
+......cccc......
+.....cccccc.....
+.....kkkkkkk....
+....kkkkwwwk....
+....kkkkwkwooo..
+....kkkkwwwoo...
+..cccccccccc....
+.cc.kkkkwwww....
+....kkkkkwwww...
+...kkkkkkwwww...
+...kkkkkwwwww...
+..kkkkkwwwww....
+......ooo.ooo...
+................
+"""
+_LEFT = "\n".join(row[::-1] for row in _SIDE.split())
+_FIRST_COLORS = ((228, 56, 60), (40, 116, 232), (250, 186, 30), (40, 176, 96), (226, 90, 200))
+
+
+def agent_color(agent: int) -> Color:
+    if agent < len(_FIRST_COLORS):
+        return _FIRST_COLORS[agent]
+    # The golden ratio spreads any number of hues evenly.
+    red, green, blue = colorsys.hsv_to_rgb(agent * 0.618034 % 1, 0.8, 0.95 - agent % 3 * 0.15)
+    return int(255 * red), int(255 * green), int(255 * blue)
+
+
+def agent_look(agent: int, facing: int) -> Look:
+    color = agent_color(agent)
+    palette = {"k": (34, 38, 56), "w": (255, 255, 255), "o": (248, 146, 36), "c": color}
+    return Look(color, (_LEFT, _FRONT, _SIDE, _BACK)[facing], palette)

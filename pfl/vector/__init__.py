@@ -1,0 +1,43 @@
+"""A native Gymnasium `VectorEnv` for any stack."""
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import AutoresetMode
+
+from pfl.core.lift import lift
+from pfl.preset import make_preset
+from pfl.vector._env import VectorLakeEnv
+
+__all__ = ["VectorLakeEnv", "vectorize"]
+
+
+def vectorize(
+    stack: gym.Env[Any, Any],
+    num_envs: int,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+) -> VectorLakeEnv:
+    """`num_envs` copies of a stack, stepped together in array operations.
+
+    The stack's layers, time limit and render mode carry over; the stack itself is left as it is.
+    Any other wrapper is refused, since its effect would be lost.
+
+    >>> envs = vectorize(pfl.LakeEnv(fixed_map=["SFG"]), 2)
+    >>> _ = envs.reset(seed=0)
+    >>> envs.step([pfl.LEFT, pfl.RIGHT])[0].tolist()
+    [0, 1]
+    """
+    core, limit = lift(stack)
+    return VectorLakeEnv(
+        core._catalogue, core._given_seed, num_envs, limit, autoreset_mode, core.render_mode
+    )
+
+
+def _make_preset(
+    num_envs: int = 1,
+    max_episode_steps: int | None = None,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    **settings: Any,
+) -> VectorLakeEnv:
+    """What `gym.make_vec` calls."""
+    return vectorize(make_preset(max_episode_steps, **settings), num_envs, autoreset_mode)
