@@ -1,0 +1,75 @@
+"""Options and output that the commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from pfl._io.settings import gather_settings
+from pfl.core.grid import GOAL
+from pfl.core.lake import Lake
+from pfl.core.noise import fresh_seeds
+
+_LAKE = "Lake settings"
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="One of the preset's arguments, such as mirror_prob=0.3. Repeat it for more.",
+        rich_help_panel=_LAKE,
+    ),
+]
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        help="Settings in TOML, YAML or JSON. --set wins over it.",
+        rich_help_panel=_LAKE,
+    ),
+]
+MapOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--map",
+        metavar="FILE",
+        help="A blueprint (JSON, YAML) or a plain text board, as fixed_map.",
+        rich_help_panel=_LAKE,
+    ),
+]
+ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite the output file.")]
+
+# Markup is off, so that users' text is printed as it is.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def lake_settings(
+    pairs: list[str] | None, config: Path | None, map_file: Path | None = None
+) -> dict[str, Any]:
+    """The preset's arguments (and `max_episode_steps`) from the three shared options."""
+    return gather_settings(config, pairs or (), map_file)
+
+
+def with_short_seed(settings: dict[str, Any]) -> dict[str, Any]:
+    """Picks a `map_seed` that is easy to type again, if none is set."""
+    if settings.get("map_seed") is None:
+        return {**settings, "map_seed": fresh_seeds(1)[0] % 10**6}
+    return settings
+
+
+def print_board(ansi: str) -> None:
+    console.print(Text.from_ansi(ansi.strip("\n")))
+
+
+def complain(kind: str, message: str) -> None:
+    typer.echo(f"{kind}: {message}", err=True)
+
+
+def outcome(lake: Lake, state: int) -> str:
+    """How an episode that ended on `state` went."""
+    if not lake.tables.terminal[0, state]:
+        return "ran out of time"
+    return "reached a goal" if lake.tables.tiles[0, state] == GOAL else "fell in"

@@ -1,0 +1,101 @@
+"""`pfl demo`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pfl._io.atomic import check_free, unused_path
+from pfl.cli import common
+from pfl.cli.common import console
+from pfl.core.lift import core_of
+from pfl.core.scene import Scene
+from pfl.oracle import Expert, best_success
+from pfl.preset import make_preset
+from pfl.rendering import to_ansi, to_rgb
+
+EVERY_FEATURE = {
+    "width": 14,
+    "height": 9,
+    "max_border": 1,
+    "hole_prob": 0.15,
+    "tree_prob": 0.04,
+    "start_pos_prob": 0.03,
+    "goal_pos_prob": 0.02,
+    "min_hops": 7,
+    "mirror_prob": 0.25,
+    "slippery_success_rate": 0.7,
+    "sleigh_pair_count": 2,
+    "goal_reward_low": 0.3,
+    "step_reward": -0.002,
+    "hole_reward": -0.2,
+    "permute_obs": True,
+    "permute_actions": True,
+    "emit_map": True,
+    "emit_q_star": True,
+}
+# What a map file, or a lake of another size or shape, decides for itself.
+_LAYOUT = ("max_border", "start_pos_prob", "goal_pos_prob", "min_hops", "sleigh_pair_count")
+_OWN_LAYOUT = ("fixed_map", "width", "height", "min_border")
+_STEP_MS, _PAUSE_MS = 220, 900
+_MAX_GIF_PIXELS = 2**29
+
+
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(help="The GIF to write. Default: a free name like demo.gif.")
+    ] = None,
+    episodes: Annotated[int, typer.Option(min=1, help="Episodes to play.")] = 4,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the starts and the slips.")] = 0,
+    force: common.ForceOption = False,
+    pairs: common.SetOption = None,
+    config: common.ConfigOption = None,
+    map_file: common.MapOption = None,
+) -> None:
+    """Generate a lake with every feature, let the Q* agent play it, and write a GIF."""
+    from pfl._io.pictures import write_gif
+
+    out = out or (Path("demo.gif") if force else unused_path(Path("demo.gif")))
+    check_free(out, force)
+    if out.suffix.lower() != ".gif":
+        raise ValueError(f"--out must end in .gif, got {out}")
+    env = make_preset(**_settings(common.lake_settings(pairs, config, map_file)))
+    frames = list(_play_alone(env, episodes, seed))
+    pixels = to_rgb(frames[0][0]).size // 3
+    if len(frames) * pixels > _MAX_GIF_PIXELS:
+        frames = frames[: _MAX_GIF_PIXELS // pixels]
+        common.complain("warning", f"the GIF holds only the first {len(frames)} frames")
+    write_gif(out, ((to_rgb(scene), duration) for scene, duration in frames))
+    console.print(f"Wrote {out}")
+
+
+def _settings(given: dict[str, Any]) -> dict[str, Any]:
+    """The demo's features, less those that would clash with what the user asked for."""
+    dropped = set(_LAYOUT) if any(given.get(name) is not None for name in _OWN_LAYOUT) else set()
+    if given.get("observation", "index") != "index":
+        dropped.add("permute_obs")
+    if "goal_reward_high" in given:
+        dropped.add("goal_reward_low")
+    kept = {name: value for name, value in EVERY_FEATURE.items() if name not in dropped}
+    return common.with_short_seed(kept | given)
+
+
+def _play_alone(env: Any, episodes: int, seed: int) -> Iterator[tuple[Scene, int]]:
+    core, expert, lake = core_of(env), Expert(env), None
+    for episode in range(episodes):
+        observation, _ = env.reset(seed=None if episode else seed)
+        if core.lake is not lake:
+            lake = core.lake
+            console.print(f"Lake {core.map_index} of map_seed={core.map_seed}")
+            common.print_board(to_ansi(lake.scene()))
+            console.print(f"Best possible chance of reaching a goal: {best_success(env):.1%}")
+            yield lake.scene(), 2 * _PAUSE_MS
+        total, steps, terminated, truncated = 0.0, 0, False, False
+        while not (terminated or truncated):
+            yield core.scene(), _STEP_MS
+            observation, reward, terminated, truncated, _ = env.step(expert(observation))
+            total, steps = total + reward, steps + 1
+        yield core.scene(), _PAUSE_MS
+        outcome = common.outcome(lake, core.s)
+        console.print(f"Episode {episode + 1}: {outcome} after {steps} steps, return {total:.3f}")

@@ -1,0 +1,98 @@
+"""`pfl play`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+import typer
+
+from pfl.cli import common
+from pfl.cli.common import console
+from pfl.core.grid import DOWN, LEFT, RIGHT, UP
+from pfl.core.lift import core_of
+from pfl.core.scene import Scene
+from pfl.preset import make_preset
+from pfl.rendering import to_ansi
+from pfl.rendering._window import WindowViewer, has_screen, load_pygame
+
+_HELP = "Arrow keys or WASD move, R restarts, N brings a new lake, Q quits."
+_MOVES = {"left": LEFT, "down": DOWN, "right": RIGHT, "up": UP}
+_MOVES |= {"a": LEFT, "s": DOWN, "d": RIGHT, "w": UP}
+_ARROW_CODES = {"D": "left", "B": "down", "C": "right", "A": "up"}
+_WINDOWS_CODES = {"K": "left", "P": "down", "M": "right", "H": "up"}
+
+
+def play(
+    terminal: Annotated[
+        bool, typer.Option("--terminal", help="Play in the terminal, as without a screen.")
+    ] = False,
+    seed: Annotated[int | None, typer.Option(min=0, help="Seeds the starts and slips.")] = None,
+    pairs: common.SetOption = None,
+    config: common.ConfigOption = None,
+    map_file: common.MapOption = None,
+) -> None:
+    """Play with the arrow keys, in a window if there is a screen."""
+    env = make_preset(**common.with_short_seed(common.lake_settings(pairs, config, map_file)))
+    env.reset(seed=seed)
+    if not terminal and has_screen(pygame := load_pygame()):
+        window = WindowViewer(fps=0)
+
+        def draw(scene: Scene, status: str) -> None:
+            window.show(scene)
+            pygame.display.set_caption(status)
+
+        console.print(_HELP)
+        _run(env, _window_keys(pygame), draw)
+        window.close()
+    else:
+        _run(env, _terminal_keys(), _draw_in_terminal)
+
+
+def _run(env: Any, keys: Iterator[str], draw: Callable[[Scene, str], None]) -> None:
+    core, total, over = core_of(env), 0.0, False
+    while True:
+        status = f"Lake {core.map_index} of map_seed={core.map_seed}, return {total:.3f}"
+        if over:
+            status = f"You {common.outcome(core.lake, core.s)}. {status}. Any move restarts."
+        draw(core.scene(), status)
+        key = next(keys, "q")
+        if key in ("q", "escape"):
+            return
+        if key in ("r", "n") or (over and key in _MOVES):
+            env.reset(options={"regenerate_map": key == "n" and not core._catalogue.fixed})
+            total, over = 0.0, False
+        elif key in _MOVES:
+            _, reward, terminated, truncated, _ = env.step(_MOVES[key])
+            total, over = total + reward, terminated or truncated
+
+
+def _window_keys(pygame: Any) -> Iterator[str]:
+    while (event := pygame.event.wait(200)).type != pygame.QUIT:  # a time-out lets Ctrl-C through
+        if event.type == pygame.KEYDOWN:
+            yield pygame.key.name(event.key)
+        elif event.type == pygame.WINDOWEXPOSED:
+            pygame.display.flip()
+
+
+def _terminal_keys() -> Iterator[str]:
+    """Key names, from a terminal or from piped text."""
+    read = typer.getchar if sys.stdin.isatty() else sys.stdin.readline
+    try:
+        while text := read():
+            while text:
+                if text[:2] in ("\x1b[", "\x1bO"):
+                    key, text = _ARROW_CODES.get(text[2:3], ""), text[3:]
+                elif text[0] in "\x00\xe0":
+                    key, text = _WINDOWS_CODES.get(text[1:2], ""), text[2:]
+                else:
+                    key, text = "escape" if text == "\x1b" else text[0].lower(), text[1:]
+                yield key
+    except EOFError:
+        return
+
+
+def _draw_in_terminal(scene: Scene, status: str) -> None:
+    console.clear()
+    console.print(_HELP)
+    common.print_board(to_ansi(scene))
+    console.print(status)

@@ -1,0 +1,8 @@
+"""Exact answers for any stack, from its tables: the best possible, and any policy's score."""
+
+from pfl.oracle._evaluate import Evaluation, evaluate
+from pfl.oracle._expert import Expert, optimal_actions
+from pfl.oracle._horizon import best_success
+from pfl.oracle._picture import draw_policy
+
+__all__ = ["Evaluation", "Expert", "best_success", "draw_policy", "evaluate", "optimal_actions"]

@@ -1,0 +1,73 @@
+"""Optimal play that also makes progress."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from pfl.core import checks
+from pfl.core.grid import GOAL, Array
+from pfl.core.lake import Lake
+from pfl.core.lift import core_of
+from pfl.core.routes import UNREACHABLE, hops_to
+from pfl.core.solver import q_star
+from pfl.core.tables import Tables
+
+_TIE = 1e-11
+
+
+def optimal_actions(env: gym.Env[Any, Any], gamma: float | None = None) -> Array:
+    """An optimal action for each observation index of the current lake, in the agent's own terms.
+
+    So `env.step(actions[observation])` works under both permutations. With a grid or egocentric
+    observation, index it by `env.unwrapped.s`. `gamma` defaults to the stack's. Among equally good
+    actions it heads for a goal, which matters at gamma 1, where every safe action ties.
+    """
+    expert = Expert(env, gamma)
+    tables = core_of(env).lake.tables
+    by_state = expert.table(tables)[0]
+    return by_state if tables.observation is None else by_state[np.argsort(tables.observation[0])]
+
+
+class Expert:
+    """A policy that plays `env` optimally on whichever lake it is on: `action = expert(obs)`.
+
+    It reads the true lake and position from `env`, so fog does not hinder it.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], gamma: float | None = None) -> None:
+        self._core = core_of(env)
+        self.gamma = self._core._gamma if gamma is None else checks.discount("gamma", gamma)
+        self._lake: Lake | None = None
+        self._actions: list[int] = []
+
+    def __call__(self, observation: Any = None) -> int:
+        if (lake := self._core.lake) is not self._lake:
+            self._lake, self._actions = lake, self.table(lake.tables)[0].tolist()
+        return self._actions[self._core.s]
+
+    def table(self, tables: Tables) -> Array:
+        """(lake, canonical state) -> the agent's action."""
+        canonical = progressing_actions(tables, q_star(tables, self.gamma))
+        if tables.action is None:
+            return canonical
+        return np.take_along_axis(np.argsort(tables.action, axis=1), canonical, axis=1)
+
+
+def progressing_actions(tables: Tables, q: Array) -> Array:
+    """(lake, state): of the best canonical actions, the likeliest to get nearer to the end."""
+    scale = np.abs(q).max(axis=(1, 2), keepdims=True)
+    best = q >= q.max(axis=2, keepdims=True) - _TIE * scale
+    chances = tables.slip.by_code[tables.tiles]  # (lake, state, action, direction)
+    usable = (best[..., None] & (chances > 0)).any(axis=2) & ~tables.terminal[..., None]
+    moves = np.where(usable, tables.next_state, tables._own())
+    lakes = np.arange(len(q))[:, None, None]
+
+    actions = q.argmax(axis=2)
+    # Where best play reaches no goal, it may still have to end. A goal comes last, and so wins.
+    for targets in (tables.terminal, tables.tiles == GOAL):
+        hops = hops_to(targets, moves)
+        nearer = hops[lakes, tables.next_state] < hops[..., None]
+        progress = np.where(best, (chances * nearer[:, :, None]).sum(axis=3), -1)
+        actions = np.where(hops < UNREACHABLE, progress.argmax(axis=2), actions)
+    return np.asarray(actions, np.int64)
