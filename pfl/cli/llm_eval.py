@@ -1,0 +1,128 @@
+"""`pfl llm eval`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pfl.cli.common import complain, console
+from pfl.cli.llm_common import (
+    ExamplesOption,
+    SystemPromptOption,
+    TextOption,
+    given,
+    print_table,
+    progress_bar,
+    text_options,
+    typed_pairs,
+)
+from pfl.core import checks
+
+_SERVER, _SAMPLING = "Server", "Sampling"
+
+
+def _option(panel: str, help: str, **more: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel=panel, **more)
+
+
+def evaluate(
+    tasks: Annotated[Path, typer.Option(metavar="FILE", help="JSONL, JSON, CSV or Parquet.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For results. Reuse it to resume.")],
+    agent: Annotated[str, typer.Option(help="server, local, expert or random.")] = "server",
+    model: Annotated[
+        str | None, typer.Option(help="Its name on the server. If local, also a run's folder.")
+    ] = None,
+    max_examples: Annotated[int | None, typer.Option(help="Only the first tasks.")] = None,
+    samples: Annotated[int, typer.Option(help="Episodes per task, for pass@k.")] = 1,
+    concurrency: Annotated[int, typer.Option(help="Episodes under way at once.")] = 16,
+    seed: Annotated[int, typer.Option(help="Seeds the random and the local agent.")] = 0,
+    base_url: Annotated[str | None, _option(_SERVER, "Such as http://127.0.0.1:8000/v1.")] = None,
+    api_key_env: Annotated[
+        str, _option(_SERVER, "The environment variable that holds the key.")
+    ] = "OPENAI_API_KEY",
+    timeout: Annotated[float, _option(_SERVER, "Seconds per request.")] = 120.0,
+    retries: Annotated[int, _option(_SERVER, "Further tries per request.")] = 6,
+    temperature: Annotated[float | None, _option(_SAMPLING, "By default the server's.")] = None,
+    top_p: Annotated[float | None, _option(_SAMPLING, "By default the server's.")] = None,
+    max_tokens: Annotated[int | None, _option(_SAMPLING, "The length of a reply.")] = None,
+    sampling: Annotated[
+        list[str] | None,
+        _option(_SAMPLING, "Any other request field, such as top_k=20.", metavar="NAME=VALUE"),
+    ] = None,
+    examples: ExamplesOption = None,
+    text: TextOption = None,
+    system_prompt: SystemPromptOption = None,
+) -> None:
+    """Play tasks with a model, and write episodes.jsonl, summary.json and report.html."""
+    from pfl import llm
+
+    checks.choice("--agent", agent, ("server", "local", "expert", "random"))
+    options = text_options(text, system_prompt, examples)
+    fields = typed_pairs("--sampling", sampling)
+    fields |= given(temperature=temperature, top_p=top_p, max_tokens=max_tokens)
+    loaded = llm.read_tasks(tasks)
+
+    player: Any = agent
+    if agent == "server":
+        if base_url is None or model is None:
+            raise ValueError("give --base-url and --model, or --agent local, expert or random")
+        player = llm.OpenAIAgent(
+            base_url,
+            model,
+            sampling=fields,
+            timeout=timeout,
+            retries=retries,
+            api_key_env=api_key_env,
+        )
+    else:
+        usable = {"model", "temperature", "max_tokens"} if agent == "local" else set()
+        for name in sorted(given(base_url=base_url, model=model, **fields).keys() - usable):
+            raise ValueError(f"{name} has no effect with --agent {agent}")
+    if agent == "local":
+        player = _local_agent(model, fields, seed)
+
+    with progress_bar() as bar:
+        line = bar.add_task("episodes")
+        summary = llm.evaluate(
+            loaded,
+            player,
+            out,
+            max_examples=max_examples,
+            samples=samples,
+            concurrency=concurrency,
+            seed=seed,
+            text=options,
+            progress=lambda finished, total: bar.update(line, completed=finished, total=total),
+        )
+    _print_summary(summary, out)
+
+
+def _local_agent(model: str | None, fields: Mapping[str, Any], seed: int) -> Any:
+    if model is None:
+        raise ValueError("--agent local needs --model: a run's folder, or a model's name")
+    from pfl.cli.llm_train import quiet_libraries
+    from pfl.llm.training import LocalAgent
+
+    quiet_libraries()
+    temperature, length = fields.get("temperature", 0.0), fields.get("max_tokens")
+    return LocalAgent(model, temperature=temperature, max_new_tokens=length, seed=seed)
+
+
+def _print_summary(summary: Mapping[str, Any], out: Path) -> None:
+    from pfl.llm._summary import headline, percent, success_text
+
+    print_table(headline(summary))
+    if summary["by_size"]:
+        console.print()
+        rows = [
+            (size, f"{part['episodes']:,}", success_text(part), percent(part["best_success"]))
+            for size, part in summary["by_size"].items()
+        ]
+        print_table(rows, "size", "episodes", "success_rate (95% interval)", "best_success")
+    console.print(f"\nReplay the episodes in {out / 'report.html'}")
+    advice = f"{out / 'episodes.jsonl'} gives the causes. Run again to retry them"
+    if summary["errors"] == summary["episodes"]:
+        raise RuntimeError(f"every episode ended in an error; {advice}")
+    if summary["errors"]:
+        complain("warning", f"{summary['errors']:,} errors are left out of the rates; {advice}")

@@ -1,0 +1,91 @@
+"""`pfl llm tasks` and `pfl llm demos`."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Any
+
+import typer
+
+from pfl._io.atomic import check_free, replacing
+from pfl._io.extras import require
+from pfl.cli.common import ConfigOption, ForceOption, SetOption, console, lake_settings
+from pfl.cli.llm_common import (
+    ExamplesOption,
+    SizeOption,
+    SystemPromptOption,
+    TextOption,
+    given,
+    progress_bar,
+    size_range,
+    text_options,
+)
+
+
+def tasks(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the two files.")],
+    train_size: Annotated[int, typer.Option(help="Training tasks.")] = 10_000,
+    test_size: Annotated[int, typer.Option(help="Test tasks, all of different layouts.")] = 100,
+    preset: Annotated[
+        str | None, typer.Option(help="easy (4×4) or hard (6×6, slippery), with 20 steps.")
+    ] = None,
+    size: SizeOption = None,
+    slippery: Annotated[bool | None, typer.Option(help="Make all the ice slippery.")] = None,
+    max_steps: Annotated[
+        int | None, typer.Option(help="By default width + height, doubled where ice slips.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Decides the lakes. 0 by default.")] = None,
+    parquet: Annotated[bool, typer.Option("--parquet", help="Write Parquet files too.")] = False,
+    force: ForceOption = False,
+    pairs: SetOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write train.jsonl and test.jsonl: winnable tasks, with no layout in both."""
+    from pfl.llm import make_tasks, write_tasks
+
+    if parquet:
+        require("parquet", "pyarrow")
+    arguments = task_arguments(lake_settings(pairs, config)) | given(
+        preset=preset, size=size_range(size), is_slippery=slippery, max_steps=max_steps, seed=seed
+    )
+    train, test = make_tasks(train_size, test_size, **arguments)
+    for name, split in (("test", test), ("train", train)):
+        for suffix in (".jsonl", ".parquet")[: 1 + parquet] if split else ():
+            path = out / f"{name}{suffix}"
+            with progress_bar() as bar:
+                write_tasks(bar.track(split, description=path.name), path, overwrite=force)
+            layouts = len({task.board for task in split})
+            best = fmean(task.best_success for task in split)
+            console.print(
+                f"{path}: {len(split):,} tasks, {layouts:,} layouts, best_success {best:.1%}"
+            )
+
+
+def demos(
+    tasks: Annotated[Path, typer.Option(metavar="FILE", help="The tasks to play.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The JSONL file to write.")],
+    max_examples: Annotated[int | None, typer.Option(min=1, help="Only the first tasks.")] = None,
+    force: ForceOption = False,
+    examples: ExamplesOption = None,
+    text: TextOption = None,
+    system_prompt: SystemPromptOption = None,
+) -> None:
+    """Write the expert's games as chat-format JSONL, for supervised fine-tuning."""
+    from pfl.llm import demonstrations, read_tasks
+    from pfl.llm._text_lake import checked_options
+
+    check_free(out, force)
+    options = checked_options(text_options(text, system_prompt, examples))
+    chosen, count = read_tasks(tasks, max_examples), 0
+    with progress_bar() as bar, replacing(out) as partial, partial.open("w", newline="") as file:
+        for messages in demonstrations(bar.track(chosen, description="tasks"), **options):
+            file.write(json.dumps({"messages": messages}) + "\n")
+            count += 1
+    console.print(f"{out}: {count:,} conversations")
+
+
+def task_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Lake settings as the other commands take them, under `make_tasks`'s names."""
+    renamed = {"map_seed": "seed", "max_episode_steps": "max_steps"}
+    return {renamed.get(name, name): value for name, value in given(**settings).items()}

@@ -1,0 +1,87 @@
+"""One episode: playing it, and the record that it leaves."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pfl.core.grid import ACTION_NAMES
+from pfl.llm._text_lake import Message, TextLake, Turn
+
+Agent = Callable[[list[Message]], Awaitable[str | None]]
+
+AGENT_ERROR = "agent_error"
+TERMINATE_REASONS = ("success", "hole", "max_steps_reached", AGENT_ERROR)
+
+
+class AgentUnavailableError(RuntimeError):
+    """The agent cannot answer at all. It stops an evaluation; other errors end one episode."""
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A finished episode.
+
+    Attributes:
+        messages: The whole conversation, in OpenAI's chat format.
+        first_grid: The lake before the first move.
+        steps: What each reply did.
+        terminate_reason: "success", "hole", "max_steps_reached" or "agent_error".
+        error: What the agent raised, if it did.
+    """
+
+    messages: list[Message]
+    first_grid: str
+    steps: list[Turn]
+    terminate_reason: str
+    error: str | None = None
+
+    @property
+    def won(self) -> bool:
+        """Whether a goal was reached, whatever it paid."""
+        return self.terminate_reason == "success"
+
+    @property
+    def reward(self) -> float:
+        return sum((step.reward for step in self.steps), 0.0)
+
+    @property
+    def turns(self) -> int:
+        return len(self.steps)
+
+    @property
+    def actions(self) -> list[int | None]:
+        """Every move in order, with None for each invalid reply."""
+        return [action for step in self.steps for action in step.actions or (None,)]
+
+    @property
+    def last_action(self) -> str | None:
+        """The direction in the last reply, or None if that was invalid."""
+        last = self.actions[-1] if self.steps else None
+        return None if last is None else ACTION_NAMES[last]
+
+    def to_row(self) -> dict[str, Any]:
+        """Everything above, as JSON-ready values."""
+        derived = ("won", "reward", "turns", "actions", "last_action")
+        return {name: getattr(self, name) for name in derived} | asdict(self)
+
+
+async def play_episode(env: TextLake, agent: Agent, *, seed: int | None = None) -> Episode:
+    """Resets `env` and lets `agent` play it to the end.
+
+    An agent is any async function from messages to a reply. If it raises, the episode ends as
+    "agent_error", except that `AgentUnavailableError` is passed on.
+    """
+    env.reset(seed=seed)
+    while env.terminate_reason is None:
+        try:
+            pending = agent(env.messages)
+            if not isinstance(pending, Awaitable):
+                raise AgentUnavailableError("an agent must be async: define it with `async def`")
+            reply = await pending
+        except AgentUnavailableError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            return Episode(env.transcript, env.first_grid, env.turns, AGENT_ERROR, cause)
+        env.step(reply)
+    return Episode(env.transcript, env.first_grid, env.turns, env.terminate_reason)

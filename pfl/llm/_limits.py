@@ -1,0 +1,7 @@
+"""Sizes beyond which the text lake refuses its input."""
+
+MAX_REPLY_LENGTH = 1_000_000  # characters
+MAX_TASKS = 200_000  # per file
+MAX_TASK_SIDE = 128
+MAX_TASK_STEPS = 10_000
+MAX_SEED = 2**63 - 1  # what a Parquet column holds

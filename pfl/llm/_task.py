@@ -1,0 +1,219 @@
+"""A task: one lake, a step limit and a seed, and the row that stores them."""
+
+import difflib
+import inspect
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers import TimeLimit
+
+from pfl import oracle
+from pfl._io import values
+from pfl._io.documents import parse_document
+from pfl._io.maps import as_blueprint
+from pfl._io.settings import typed_setting
+from pfl.core import checks
+from pfl.core.board_text import board_rows
+from pfl.core.env import LakeEnv
+from pfl.core.grid import ACTION_NAMES, CORE_LETTERS
+from pfl.core.lift import core_of
+from pfl.core.routes import UNREACHABLE, hops_to_goal
+from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS
+from pfl.llm._seeded_boards import seeded_board
+from pfl.preset import ProceduralFrozenLakeEnv, setting_names
+
+ROW_VERSION = 1
+TERRAIN_SETTINGS = frozenset(inspect.signature(LakeEnv).parameters)
+LAYER_SETTINGS = frozenset(setting_names()) - TERRAIN_SETTINGS
+DEFINING_COLUMNS = LAYER_SETTINGS | {"board", "blueprint", "seed", "size", "p", "max_steps"}
+
+
+@dataclass(frozen=True)
+class Task:
+    """One puzzle. Make it with `from_row`, `read_tasks` or `make_tasks`, which check it.
+
+    >>> task = Task.from_row({"board": ["SFH", "FFG"], "max_steps": 5})
+    >>> task.shortest_path, task.best_success
+    (('Down', 'Right', 'Right'), 1.0)
+
+    Attributes:
+        board: Rows of letters.
+        max_steps: The limit on moves, and by default on turns.
+        seed: Seeds the episode: pass it to `reset`.
+        settings: The preset's arguments for its layers, such as `is_slippery`. Fog is off
+            unless they turn it on.
+        blueprint: The blueprint's entries beyond the board, such as goal rewards.
+    """
+
+    board: tuple[str, ...]
+    max_steps: int
+    seed: int
+    task_id: str
+    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    blueprint: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> "Task":
+        """Reads one of our rows, or rLLM's `{seed, size, p, is_slippery, max_steps}`.
+
+        Values may be text, as in a CSV file. Empty ones take their default. `hops`,
+        `shortest_path` and `best_success` are worked out again, and other columns are ignored.
+        """
+        given = _filled(row)
+        if values.to_int("version", given.get("version", ROW_VERSION)) > ROW_VERSION:
+            raise ValueError(f"this row has version {given['version']}; upgrade pfl to read it")
+        seed = _whole(given, "seed", 42, 0, MAX_SEED)
+        board = _board(given, seed)
+        side = max(len(board), len(board[0]))
+        settings = {n: typed_setting(n, given[n]) for n in sorted(LAYER_SETTINGS & given.keys())}
+        if settings.get("is_slippery") is False:
+            del settings["is_slippery"]
+        task = cls(
+            board=board,
+            max_steps=_whole(given, "max_steps", max(2 * side, 16), 1, MAX_TASK_STEPS),
+            seed=seed,
+            task_id=_task_id(given, f"seed-{seed}"),
+            settings=settings,
+            blueprint=_blueprint(given.get("blueprint", {}), board),
+        )
+        if not set("".join(board)) <= set(CORE_LETTERS):
+            core_of(task.make_env()).lake  # noqa: B018  (refuses a letter that means nothing)
+        _check_settings(tuple(settings.items()))
+        return task
+
+    def to_row(self, *, flat: bool = False) -> dict[str, Any]:
+        """JSON-ready values. With `flat`, the blueprint is JSON text, as tables need it."""
+        row = {
+            "version": ROW_VERSION,
+            "task_id": self.task_id,
+            "board": list(self.board),
+            "max_steps": self.max_steps,
+            "seed": self.seed,
+            "is_slippery": False,
+            **self.settings,
+        }
+        if self.blueprint:
+            text = json.dumps(self.blueprint)
+            row["blueprint"] = text if flat else json.loads(text)
+        path = self.shortest_path
+        return row | {
+            "hops": self.hops,
+            "shortest_path": None if path is None else " ".join(path),
+            "best_success": self.best_success,
+        }
+
+    def make_env(self) -> gym.Env[Any, Any]:
+        """The lake under its step limit. Wrap it in `TextLake` to play it in words."""
+        fixed_map = {"board": self.board, **self.blueprint} if self.blueprint else self.board
+        settings: dict[str, Any] = {"fog_of_war": False, **self.settings}
+        lake = ProceduralFrozenLakeEnv(fixed_map=fixed_map, map_seed=self.seed, **settings)
+        return TimeLimit(lake, self.max_steps)
+
+    @property
+    def shortest_path(self) -> tuple[str, ...] | None:
+        """The directions from the seed's start to the nearest goal, without slips, if any."""
+        return self._solution[0]
+
+    @property
+    def hops(self) -> int | None:
+        """The length of `shortest_path`."""
+        return None if self.shortest_path is None else len(self.shortest_path)
+
+    @property
+    def best_success(self) -> float:
+        """The chance that perfect play wins within `max_steps`, knowing the lake."""
+        return self._solution[1]
+
+    @cached_property
+    def _solution(self) -> tuple[tuple[str, ...] | None, float]:
+        env = self.make_env()
+        env.reset(seed=self.seed)
+        return _shortest_path(core_of(env)), oracle.best_success(env)
+
+
+def _shortest_path(core: LakeEnv) -> tuple[str, ...] | None:
+    tables, state = core.lake.tables, core.s
+    hops, path = hops_to_goal(tables)[0], []
+    if hops[state] == UNREACHABLE:
+        return None
+    while hops[state]:
+        direction = hops[tables.next_state[0, state]].argmin()
+        state = tables.next_state[0, state, direction]
+        path.append(ACTION_NAMES[direction])
+    return tuple(path)
+
+
+def _filled(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The row's non-empty values, as plain Python."""
+    if not isinstance(row, Mapping):
+        checks.refuse("a task", row, "a row of names and values")
+    if isinstance(row.get("extra_info"), Mapping):  # How rLLM stores a row for verl.
+        row = row["extra_info"]
+    given = {}
+    for name, value in row.items():
+        _check_column(str(name), "board" in row)
+        if isinstance(value, np.ndarray | np.generic):
+            value = value.tolist()
+        if not (values.is_none(value) or (isinstance(value, float) and math.isnan(value))):
+            given[name] = value
+    return given
+
+
+@lru_cache(maxsize=256)
+def _check_column(name: str, has_board: bool) -> None:
+    """Refuses a column that was surely meant to change the task, and would not."""
+    if name in TERRAIN_SETTINGS and not has_board:
+        raise ValueError(f"{name} has no effect in a row; give a board, or seed, size and p")
+    if name not in DEFINING_COLUMNS | TERRAIN_SETTINGS:
+        for close in difflib.get_close_matches(name[:100].lower(), DEFINING_COLUMNS, 1, 0.8):
+            raise ValueError(f"unknown column {name!r}: did you mean {close!r}?")
+
+
+@lru_cache(maxsize=256)
+def _check_settings(settings: tuple[tuple[str, Any], ...]) -> None:
+    ProceduralFrozenLakeEnv(fixed_map=["SG"], **dict(settings))
+
+
+def _whole(given: Mapping[str, Any], name: str, default: int, low: int, high: int) -> int:
+    return checks.integer(name, values.to_int(name, given.get(name, default)), low, high)
+
+
+def _board(given: Mapping[str, Any], seed: int) -> tuple[str, ...]:
+    if "board" not in given:
+        ice_prob = checks.probability("p", values.to_float("p", given.get("p", 0.8)))
+        return seeded_board(seed, _whole(given, "size", 4, 2, MAX_TASK_SIDE), ice_prob)
+    board = given["board"]
+    if isinstance(board, str) and board.lstrip().startswith("["):
+        board = parse_document(board, ".yaml", "board")  # A list, as pandas writes it into a cell.
+    elif isinstance(board, str):
+        board = board.replace("/", "\n")
+        if len(board.strip().splitlines()) == 1 and sum(len(r) > 1 for r in board.split()) > 1:
+            checks.refuse("board", board, "rows separated by '/', such as 'SFF/HFG'")
+    rows = board_rows(board, "board")
+    if max(len(rows), len(rows[0])) > MAX_TASK_SIDE:
+        raise ValueError(f"board is larger than a task's limit of {MAX_TASK_SIDE} a side")
+    return tuple(rows)
+
+
+def _blueprint(entries: Any, board: tuple[str, ...]) -> dict[str, Any]:
+    if isinstance(entries, str):
+        entries = parse_document(entries, ".yaml", "blueprint")
+    if not isinstance(entries, Mapping) or "board" in entries:
+        checks.refuse("blueprint", entries, "a blueprint's entries without the board")
+    if not entries:
+        return {}
+    checked = as_blueprint({"board": board, **entries}, "blueprint")
+    return {key: entry for key, entry in checked.items() if key != "board"}
+
+
+def _task_id(given: Mapping[str, Any], default: str) -> str:
+    found = next((given[name] for name in ("task_id", "uid", "id") if name in given), default)
+    if not isinstance(found, str | int):
+        checks.refuse("task_id", found, "text or a whole number")
+    return str(found).strip().encode(errors="replace").decode()

@@ -1,0 +1,183 @@
+"""Task files: JSON Lines, JSON, CSV and Parquet."""
+
+import csv
+import filecmp
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pfl._io.atomic import check_free, replacing
+from pfl._io.documents import parse_document
+from pfl._io.extras import require
+from pfl._io.text import read_text
+from pfl.core.limits import MAX_FILE_BYTES
+from pfl.llm._limits import MAX_TASKS
+from pfl.llm._task import DEFINING_COLUMNS, Task
+
+Rows = Iterator[tuple[str, Any]]  # (where in the file, row)
+
+_HEADER_WITHIN = 50  # lines
+_TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES // 2**20} MiB"
+
+
+def read_tasks(path: str | os.PathLike[str], limit: int | None = None) -> list[Task]:
+    """Reads the tasks, or the first `limit`, of a .jsonl, .json, .csv, .tsv or .parquet file.
+
+    An error names the file, the line and the cause.
+    """
+    path = Path(path)
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; give a task file, such as {path / 'test.jsonl'}")
+    if path.suffix.lower() not in _READERS:
+        raise ValueError(f"{path}: a task file's name must end in {', '.join(_READERS)}")
+    tasks: list[Task] = []
+    for place, row in islice(_READERS[path.suffix.lower()](path), limit):
+        if len(tasks) == MAX_TASKS:
+            raise ValueError(f"{path} has more than the limit of {MAX_TASKS:,} tasks")
+        try:
+            tasks.append(Task.from_row(row))
+            if not {*DEFINING_COLUMNS, "extra_info"} & row.keys():
+                raise ValueError("this is no task: it needs a board, or seed, size and p")
+        except ValueError as error:
+            raise ValueError(f"{path}: {place}: {error}") from None
+    if not tasks:
+        raise ValueError(f"{path} holds no tasks")
+    return tasks
+
+
+def write_tasks(
+    tasks: Iterable[Task], path: str | os.PathLike[str], *, overwrite: bool = False
+) -> None:
+    """Writes a .jsonl or .parquet file, whole or not at all.
+
+    A file that is already there is an error, unless it holds the same bytes or `overwrite` is set.
+    """
+    path = Path(path)
+    if path.suffix not in (".jsonl", ".parquet"):
+        raise ValueError(f"{path}: tasks are written as .jsonl or .parquet")
+    check_free(path, overwrite=True)
+    with replacing(path) as partial:
+        if path.suffix == ".parquet":
+            _write_parquet(tasks, partial)
+        else:
+            with partial.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(json.dumps(task.to_row()) + "\n" for task in tasks)
+        if partial.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"{path} would be {_TOO_LARGE}; write fewer tasks")
+        if path.exists() and not filecmp.cmp(partial, path, shallow=False):
+            check_free(path, overwrite, "--force (overwrite=True in Python)")
+
+
+def table_rows(tasks: Iterable[Task]) -> list[dict[str, Any]]:
+    """Flat rows that all have the same columns."""
+    rows = [task.to_row(flat=True) for task in tasks]
+    columns = dict.fromkeys(name for row in rows for name in row)
+    return [columns | row for row in rows]
+
+
+def _write_parquet(tasks: Iterable[Task], path: Path) -> None:
+    require("parquet", "pyarrow")
+    import pyarrow
+    from pyarrow import parquet
+
+    parquet.write_table(pyarrow.Table.from_pylist(table_rows(tasks)), path)
+
+
+def _json_rows(path: Path) -> Rows:
+    """One row per line, or one list of rows: people save either under both suffixes."""
+    text = read_text(path)
+    lines = (
+        (number, line)
+        for number, raw in enumerate(io.StringIO(text), 1)
+        if (line := raw.strip()) and not line.startswith(("#", "//"))
+    )
+    for count, (number, line) in enumerate(lines):
+        if count == 0 and not (line.startswith("{") and re.search(r"\}\s*(#.*|//.*)?$", line)):
+            document = parse_document(text, ".json", str(path))
+            rows = document if isinstance(document, list) else [document]
+            yield from ((f"task {index}", row) for index, row in enumerate(rows, 1))
+            return
+        try:
+            row = parse_document(line, ".json", f"{path}: line {number}")
+        except ValueError as error:
+            raise ValueError(str(error).replace(f"{number}: line 1:", f"{number}:")) from None
+        yield f"line {number}", row
+
+
+def _csv_rows(path: Path) -> Rows:
+    lines = io.StringIO(read_text(path)).readlines()
+    skipped, delimiter = _find_header(lines, path)
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        names = [_column_name(cell) for cell in next(reader)]
+        for name in DEFINING_COLUMNS:
+            if names.count(name) > 1:
+                raise csv.Error(f"the column {name!r} is given twice")
+        named = max(index for index, name in enumerate(names) if name) + 1
+        for cells in reader:
+            if not "".join(cells).strip() or cells[0].lstrip().startswith("#"):
+                continue
+            if len(cells) < named or "".join(cells[named:]).strip():
+                raise csv.Error(
+                    f"it has {len(cells)} cells under {named} names; "
+                    f"a cell that holds {delimiter!r} needs quotes"
+                )
+            yield f"line {skipped + reader.line_num}", dict(zip(names, cells, strict=False))
+    except csv.Error as error:
+        raise ValueError(f"{path}: line {skipped + reader.line_num}: {error}") from None
+
+
+def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
+    """The line and the delimiter that give the most known columns. Anything above is a title."""
+
+    def known_columns(candidate: tuple[int, str]) -> int:
+        line = lines[candidate[0]]
+        cells = [] if line.startswith("#") else line.split(candidate[1])
+        return len(DEFINING_COLUMNS.intersection(map(_column_name, cells)))
+
+    candidates = [(n, mark) for n in range(min(len(lines), _HEADER_WITHIN)) for mark in ",;\t|"]
+    best = max(candidates, key=known_columns, default=None)
+    if best is None or not known_columns(best):
+        raise ValueError(f"{path} has no header that names board, or seed, size and p")
+    return best
+
+
+def _column_name(cell: str) -> str:
+    return "_".join(cell.strip().strip('"').lower().split())
+
+
+def _parquet_rows(path: Path) -> Rows:
+    require("parquet", "pyarrow")
+    import pyarrow
+    from pyarrow import parquet
+
+    with path.open("rb") as file:
+        try:
+            table = parquet.ParquetFile(file)
+            groups = map(table.metadata.row_group, range(table.num_row_groups))
+            if table.metadata.num_rows > MAX_TASKS:
+                raise ValueError(f"{path} has more than the limit of {MAX_TASKS:,} tasks")
+            if sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
+                raise ValueError(f"{path} is, uncompressed, {_TOO_LARGE}")
+            # Small batches, since one stored value can stand for any number of rows.
+            batches = (batch.to_pylist() for batch in table.iter_batches(batch_size=16))
+            rows: Iterator[Mapping[str, Any]] = (row for batch in batches for row in batch)
+            yield from ((f"task {index}", row) for index, row in enumerate(rows, 1))
+        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+            raise ValueError(f"{path} is not a readable Parquet file: {error}") from None
+
+
+_READERS = {
+    ".jsonl": _json_rows,
+    ".ndjson": _json_rows,
+    ".json": _json_rows,
+    ".csv": _csv_rows,
+    ".tsv": _csv_rows,
+    ".parquet": _parquet_rows,
+}
+SUFFIXES = tuple(_READERS)

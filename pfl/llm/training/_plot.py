@@ -1,0 +1,56 @@
+"""The training curve."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from pfl._io.atomic import replacing
+
+Rows = Sequence[Mapping[str, Any]]
+_WINDOW = 10
+
+
+def save_plot(rows: Rows, references: Mapping[str, float], path: Path) -> None:
+    with replacing(path) as partial:
+        draw_curves({"": rows}, references).savefig(partial, dpi=110)
+
+
+def draw_curves(runs: Mapping[str, Rows], references: Mapping[str, float]) -> Figure:
+    """Training reward beside held-out success, for one or more labelled runs."""
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    reward, success = figure.subplots(1, 2, sharex=True)
+    for number, (label, rows) in enumerate(runs.items()):
+        color = f"C{number}"
+        steps, values = _series(rows, "reward")
+        means = [np.mean(values[max(0, i + 1 - _WINDOW) : i + 1]) for i in range(len(values))]
+        reward.plot(steps, values, color=color, alpha=0.2, linewidth=1)
+        reward.plot(steps, means, color=color)
+        success.plot(*_series(rows, "held_out_success"), "o-", color=color, label=label)
+        if warm := [row["step"] for row in rows if row["phase"] == "warm_start"]:
+            reward.axvspan(0, warm[-1], color="0.92", zorder=0)
+            success.axvspan(0, warm[-1], color="0.92", zorder=0, label="warm start")
+    success.axhline(references["best_success"], color="0.3", linestyle="--", label="best possible")
+    success.axhline(references["random_success"], color="0.3", linestyle=":", label="random play")
+    success.set_ylim(-0.03, 1.05)
+    success.yaxis.set_major_formatter(PercentFormatter(1))
+    success.legend(frameon=False)
+    _label(reward, f"Training reward, and its mean over {_WINDOW} steps")
+    _label(success, "Held-out success, playing greedily")
+    return figure
+
+
+def _series(rows: Rows, name: str) -> tuple[list[int], list[float]]:
+    having = [row for row in rows if name in row]
+    return [row["step"] for row in having], [row[name] for row in having]
+
+
+def _label(axes: Axes, title: str) -> None:
+    axes.set_title(title, fontsize=11)
+    axes.set_xlabel("step")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
+    axes.spines[["top", "right"]].set_visible(False)
