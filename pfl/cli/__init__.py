@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import pfl
-from pfl.cli import demo, llm, play, show
+from pfl.cli import ablate, collect, demo, llm, play, show, train
 from pfl.cli.common import complain
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, show.show, play.play):
+for command in (demo.demo, show.show, play.play, train.train, ablate.ablate, collect.collect):
     app.command()(command)
 app.add_typer(llm.app, name="llm")
 

@@ -9,10 +9,9 @@ import typer
 from pfl._io.atomic import check_free, unused_path
 from pfl.cli import common
 from pfl.cli.common import console
-from pfl.core.lift import core_of
 from pfl.core.scene import Scene
-from pfl.oracle import Expert, best_success
-from pfl.preset import make_preset
+from pfl.oracle import best_success
+from pfl.preset import TIME_LIMIT
 from pfl.rendering import to_ansi, to_rgb
 
 EVERY_FEATURE = {
@@ -47,6 +46,7 @@ def demo(
         Path | None, typer.Option(help="The GIF to write. Default: a free name like demo.gif.")
     ] = None,
     episodes: Annotated[int, typer.Option(min=1, help="Episodes to play.")] = 4,
+    agents: Annotated[int, typer.Option(min=1, help="Agents that share the lake.")] = 1,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the starts and the slips.")] = 0,
     force: common.ForceOption = False,
     pairs: common.SetOption = None,
@@ -55,13 +55,16 @@ def demo(
 ) -> None:
     """Generate a lake with every feature, let the Q* agent play it, and write a GIF."""
     from pfl._io.pictures import write_gif
+    from pfl.multi_agent.parallel import SharedLake
 
     out = out or (Path("demo.gif") if force else unused_path(Path("demo.gif")))
     check_free(out, force)
     if out.suffix.lower() != ".gif":
         raise ValueError(f"--out must end in .gif, got {out}")
-    env = make_preset(**_settings(common.lake_settings(pairs, config, map_file)))
-    frames = list(_play_alone(env, episodes, seed))
+    settings = _settings(common.lake_settings(pairs, config, map_file))
+    max_cycles = settings.pop("max_episode_steps", TIME_LIMIT)
+    lake = SharedLake(n_agents=agents, max_cycles=max_cycles, **settings)
+    frames = list(_play(lake, episodes, seed))
     pixels = to_rgb(frames[0][0]).size // 3
     if len(frames) * pixels > _MAX_GIF_PIXELS:
         frames = frames[: _MAX_GIF_PIXELS // pixels]
@@ -81,21 +84,28 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
     return common.with_short_seed(kept | given)
 
 
-def _play_alone(env: Any, episodes: int, seed: int) -> Iterator[tuple[Scene, int]]:
-    core, expert, lake = core_of(env), Expert(env), None
+def _play(env: Any, episodes: int, seed: int) -> Iterator[tuple[Scene, int]]:
+    """Yields each moment with its time on screen. One agent alone plays like the single env."""
+    lake = None
     for episode in range(episodes):
-        observation, _ = env.reset(seed=None if episode else seed)
-        if core.lake is not lake:
-            lake = core.lake
-            console.print(f"Lake {core.map_index} of map_seed={core.map_seed}")
+        env.reset(seed=None if episode else seed)
+        if env.lake is not lake:
+            lake = env.lake
+            console.print(f"Lake {env.map_index} of map_seed={env.map_seed}")
             common.print_board(to_ansi(lake.scene()))
-            console.print(f"Best possible chance of reaching a goal: {best_success(env):.1%}")
+            best = best_success(env._core, env.max_cycles)
+            console.print(f"Best possible chance of reaching a goal, alone: {best:.1%}")
             yield lake.scene(), 2 * _PAUSE_MS
-        total, steps, terminated, truncated = 0.0, 0, False, False
-        while not (terminated or truncated):
-            yield core.scene(), _STEP_MS
-            observation, reward, terminated, truncated, _ = env.step(expert(observation))
-            total, steps = total + reward, steps + 1
-        yield core.scene(), _PAUSE_MS
-        outcome = common.outcome(lake, core.s)
-        console.print(f"Episode {episode + 1}: {outcome} after {steps} steps, return {total:.3f}")
+        returns, steps = dict.fromkeys(env.agents, 0.0), dict.fromkeys(env.agents, 0)
+        while env.agents:
+            yield env.scene(), _STEP_MS
+            for agent, reward in env.step(env.expert_actions())[1].items():
+                returns[agent] += reward
+                steps[agent] += 1
+        yield env.scene(), _PAUSE_MS
+        for agent, state in env.positions.items():
+            who = f", {agent}" if len(returns) > 1 else ""
+            console.print(
+                f"Episode {episode + 1}{who}: {common.outcome(lake, state)} after "
+                f"{steps[agent]} steps, return {returns[agent]:.3f}"
+            )

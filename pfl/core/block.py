@@ -19,7 +19,7 @@ class Block:
     tables: Tables
     data: dict[str, Array]  # (lake, ...), as drawn by the layers
     infos: dict[str, Array]  # (lake, state, ...)
-    redrawn: Array  # (lake,)
+    redrawn: Array  # (lake,) 0, or the attempt whose terrain replaced the first valid one
     start_counts: Array  # (lake,)
     starts: Array  # (lake, most starts of any lake), padded
 

@@ -43,20 +43,28 @@ class Catalogue:
         keys = fold(seed_keys, numbers)
         if self.fixed is None:
             return Block.compile(self.stack, *self._generate(keys))
+        self.fixed.check_covered_by(self.stack)
         lakes = self._furnish(self.fixed, keys, add_tiles=True)
-        block = Block.compile(self.stack, lakes, np.zeros(len(keys), bool))
+        block = Block.compile(self.stack, lakes, np.zeros(len(keys), np.int64))
         if not self._warned and (start_hops(block.tables)[1] == UNREACHABLE).any():
             self._warned = True
             warnings.warn("fixed_map is unsolvable: a start cannot reach any goal", stacklevel=2)
         return block
 
     def space(self, shared: bool = False) -> gym.Space[Any]:
-        goal_range = self.stack.pays["G"]
-        if self.fixed and self.stack.observer:
-            tables = self.make(np.zeros(1, np.uint64), np.zeros(1, np.int64)).tables
-            bounds = [*goal_range, *tables.reward[tables.tiles == GOAL].tolist()]
-            goal_range = min(bounds), max(bounds)
-        return self.stack.space(self.shape, goal_range, shared)
+        if self.stack.observer is None:
+            return gym.spaces.Discrete(self.tiles)
+        return self.stack.observer.space(self.shape, self.stack.letters, self.goal_range, shared)
+
+    @cached_property
+    def goal_range(self) -> tuple[float, float]:
+        """Bounds on what a goal pays, over all lakes."""
+        bounds = list(self.stack.pays["G"])
+        if self.fixed:
+            lakes = self._furnish(self.fixed, np.zeros(1, np.uint64), add_tiles=False)
+            tables = compile_tables(self.stack.layers, lakes)
+            bounds += tables.reward[tables.tiles == GOAL].tolist()
+        return min(bounds), max(bounds)
 
     def check_room(self, count: int, what: str, space: gym.Space[Any]) -> None:
         """Refuses more envs or agents than the limits allow, before anything is allocated."""
@@ -82,8 +90,9 @@ class Catalogue:
         self._require(attempt >= 0, tally)
         tally.clear()
         kept, lakes = self._dress(lakes, fold(keys, attempt), _FIRST_PLACEMENTS, tally)
+        redraws = np.zeros(len(keys), np.int64)
         if kept.all():
-            return lakes, ~kept
+            return lakes, redraws
         redrawn = np.flatnonzero(~kept)
 
         def whole_lake(rows: Array, attempts: Array) -> tuple[Array, Lakes]:
@@ -97,7 +106,8 @@ class Catalogue:
             whole_lake, attempt[redrawn] + 1, settings.max_tries, self.tiles
         )
         self._require(attempt >= 0, tally)
-        return in_row_order([(np.flatnonzero(kept), lakes), (redrawn, others)]), ~kept
+        redraws[redrawn] = attempt
+        return in_row_order([(np.flatnonzero(kept), lakes), (redrawn, others)]), redraws
 
     def _dress(
         self, lakes: Lakes, keys: Array, tries: int, tally: Counter[str]
@@ -113,7 +123,6 @@ class Catalogue:
         return kept, lakes
 
     def _furnish(self, fixed: FixedMap, keys: Array, add_tiles: bool) -> Lakes:
-        fixed.check_covered_by(self.stack)
         tally = Counter[str]()
         lakes = fixed.lakes._take(np.zeros(len(keys), np.intp))
         for layer in self.stack.layers:

@@ -43,6 +43,7 @@ class LakeEnv(gym.Env[Any, Any]):
 
     metadata: dict[str, Any] = {"render_modes": list(RENDER_MODES), "render_fps": RENDER_FPS}
 
+    _arguments: dict[str, Any]
     _space: gym.Space[Any] | None
     _lake: Lake | None
     _tables: ScalarTables | None  # of the block that holds the current lake
@@ -71,8 +72,11 @@ class LakeEnv(gym.Env[Any, Any]):
         split: str | None = None,
         render_mode: str | None = None,
     ) -> None:
+        self._arguments = {k: v for k, v in locals().items() if k not in ("self", "__class__")}
         fixed = None if fixed_map is None else FixedMap(fixed_map)
         if fixed:
+            blueprint = {"board": fixed.rows, **fixed.entries}
+            self._arguments["fixed_map"] = blueprint if fixed.is_blueprint else fixed.rows
             for name, value in (
                 ("start_pos", start_pos),
                 ("goal_pos", goal_pos),
@@ -109,6 +113,7 @@ class LakeEnv(gym.Env[Any, Any]):
         self._number: int | None = None  # of the current lake; None until the first reset
         self._s = 0
         self._trail: bytearray | None = None
+        self._trail_rows = 1  # a shared lake keeps one per agent
         self._use(Catalogue(settings, fixed, Stack()))
 
     def reset(
@@ -264,6 +269,13 @@ class LakeEnv(gym.Env[Any, Any]):
         layer.attached(self)
         self._use(Catalogue(old.settings, old.fixed, stack))
 
+    def _twin(self, map_seed: int) -> LakeEnv:
+        """An unplayed core that runs this one's layers."""
+        twin = LakeEnv(**self._arguments | {"map_seed": map_seed, "render_mode": None})
+        twin._gamma = self._gamma
+        twin._use(self._catalogue)
+        return twin
+
     def _use(self, catalogue: Catalogue) -> None:
         """Forgets everything that was built, to rebuild it on demand."""
         self._catalogue, self._feed = catalogue, Feed(catalogue, self._map_seed)
@@ -294,7 +306,7 @@ class LakeEnv(gym.Env[Any, Any]):
         self._tables, self._row, self._origin = tables, row, row * tables.states
         self._lake = self._playing = None
         if stack.hiders and self._trail is None:
-            self._trail = bytearray(tables.states)
+            self._trail = bytearray(self._trail_rows * tables.states)
 
     def _loaded(self) -> ScalarTables:
         """The current lake's tables, built now if it has not been played or a layer has joined."""

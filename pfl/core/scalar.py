@@ -32,6 +32,10 @@ class ScalarTables:
     def start(self, row: int, uniform: float) -> int:
         return self._starts[row * self._most_starts + int(uniform * self._start_counts[row])]
 
+    def all_starts(self, row: int) -> list[int]:
+        first = row * self._most_starts
+        return self._starts[first : first + self._start_counts[row]].tolist()
+
     def direction(self, position: int, action: int, uniform: float) -> int:
         """Where a canonical action really goes."""
         cuts = self.cuts.get(self.tiles[position])

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
-from pfl.core.grid import CORE_LETTERS, Array, Shape
+from pfl.core.grid import CORE_LETTERS, Array
 from pfl.core.lake import Lake
 from pfl.core.lakes import Lakes
 from pfl.core.layer import Layer, known_layers
@@ -69,11 +68,6 @@ class Stack:
         if self.observes_hidden:
             view.hidden = self.hidden(view)
         return self.observer.observe(view)
-
-    def space(self, shape: Shape, goal_range: tuple[float, float], shared: bool) -> gym.Space[Any]:
-        if self.observer is None:
-            return gym.spaces.Discrete(shape[0] * shape[1])
-        return self.observer.space(shape, self.letters, goal_range, shared)
 
     def lake_info(self, lake: Lake) -> dict[str, Any]:
         info: dict[str, Any] = {}

@@ -28,7 +28,7 @@ class View:
     _rows: Array
     state: Array
     _trail: Array | None = None
-    _goal_shares: Array | None = None  # (state,): 0 for a goal that has been claimed, else 1
+    _unclaimed: Array | None = None  # (state,) mask, False at goals that have been claimed
     others: Array | None = None
     hidden: Array | None = None
     letters: str = ""
@@ -47,7 +47,7 @@ class View:
     def goals(self) -> Array:
         """(agent, state) mask of the goals that nobody has claimed."""
         goals: Array = self.tiles == GOAL
-        return goals if self._goal_shares is None else goals & (self._goal_shares > 0)
+        return goals if self._unclaimed is None else goals & self._unclaimed
 
     @cached_property
     def goal_values(self) -> Array:

@@ -123,7 +123,7 @@ def evaluate(
         if why_sampled:
             scores = _sample(chances, core, batch, horizon, episodes, seed + first)
         best = [at_starts(best_values(tables, horizon), tables) for tables in goals_and_pay]
-        parts.append((*scores, *best, block.redrawn))
+        parts.append((*scores, *best, block.redrawn > 0))
     method = f"sampled, {episodes} episodes a lake, as {why_sampled}" if why_sampled else "exact"
     success, returns, best_success, best_return, redrawn = map(
         np.concatenate, zip(*parts, strict=True)
@@ -136,7 +136,7 @@ def evaluate(
 def policy_table(policy: Any, chances: Chances, catalogue: Catalogue, tables: Tables) -> Array:
     """(lake, state, canonical action) probabilities."""
     if isinstance(policy, Expert):
-        table = np.eye(4)[policy.table(tables)]
+        table = np.eye(4)[policy._table(tables)]
     else:
         table = np.zeros((*tables.tiles.shape, 4))
         lakes, states = np.nonzero(~tables.terminal)

@@ -25,7 +25,7 @@ def optimal_actions(env: gym.Env[Any, Any], gamma: float | None = None) -> Array
     """
     expert = Expert(env, gamma)
     tables = core_of(env).lake.tables
-    by_state = expert.table(tables)[0]
+    by_state = expert._table(tables)[0]
     return by_state if tables.observation is None else by_state[np.argsort(tables.observation[0])]
 
 
@@ -42,11 +42,14 @@ class Expert:
         self._actions: list[int] = []
 
     def __call__(self, observation: Any = None) -> int:
-        if (lake := self._core.lake) is not self._lake:
-            self._lake, self._actions = lake, self.table(lake.tables)[0].tolist()
-        return self._actions[self._core.s]
+        return self._action_at(self._core.s)
 
-    def table(self, tables: Tables) -> Array:
+    def _action_at(self, state: int) -> int:
+        if (lake := self._core.lake) is not self._lake:
+            self._lake, self._actions = lake, self._table(lake.tables)[0].tolist()
+        return self._actions[state]
+
+    def _table(self, tables: Tables) -> Array:
         """(lake, canonical state) -> the agent's action."""
         canonical = progressing_actions(tables, q_star(tables, self.gamma))
         if tables.action is None:

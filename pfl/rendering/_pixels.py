@@ -1,5 +1,7 @@
 """A scene as an RGB frame."""
 
+import math
+
 import numpy as np
 
 from pfl.core import checks
@@ -38,9 +40,17 @@ class PixelViewer:
         size = self._cell_size or fitting_cell_size(scene.shape)
         self._update_ground(scene, size)
         frame = self._ground.copy()
+        crowds: dict[int, list[tuple[int, int]]] = {}
         for number, (state, action) in enumerate(scene.agents):
-            pixels, opaque = _sprites.agent(number, DOWN if action is None else action, size)
-            np.copyto(_cell(frame, state, size), pixels, where=opaque)
+            crowds.setdefault(state, []).append((number, DOWN if action is None else action))
+        for state, crowd in crowds.items():
+            # Agents that share a tile shrink, to stand side by side.
+            per_side = min(math.isqrt(len(crowd) - 1) + 1, size)
+            small = size // per_side
+            cell = _cell(frame, state, size)[:, : small * per_side]
+            for place, (number, facing) in enumerate(crowd[: per_side**2]):
+                pixels, opaque = _sprites.agent(number, facing, small)
+                np.copyto(_cell(cell, place, small), pixels, where=opaque)
         return frame
 
     def close(self) -> None:

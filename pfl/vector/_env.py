@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 from pfl.core import checks
 from pfl.core.catalogue import Catalogue
 from pfl.core.env import LakeEnv
-from pfl.core.grid import Array, neighbours
+from pfl.core.grid import GOAL, Array, neighbours
 from pfl.core.lake import Lake
 from pfl.core.limits import MAX_ENVS
 from pfl.core.noise import fresh_seeds
@@ -272,6 +272,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             observations = np.fromiter(observations, object, len(observations))
         final[self._ended] = observations
         info = self._info(ended)
+        self._final_goals = self._tiles_underfoot() == GOAL  # for the SB3 adapter
         return {
             "final_obs": final,
             "_final_obs": ended,

@@ -1,0 +1,89 @@
+"""`pfl train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pfl import experiments
+from pfl._io.documents import parse_document
+from pfl.cli import common
+from pfl.cli.common import console
+from pfl.cli.layers import LayerOption, named_layers
+from pfl.core import checks
+from pfl.experiments._train import DEFAULT_STEPS
+
+AlgorithmOption = Annotated[str, typer.Option("--algo", "--algorithm", help="ppo, a2c or dqn.")]
+StepsOption = Annotated[int, typer.Option(min=1, help="Environment steps to train for.")]
+EnvsOption = Annotated[int, typer.Option(min=1, help="Lakes played side by side.")]
+TestMapsOption = Annotated[int, typer.Option(min=1, help="Unseen lakes to score on.")]
+HyperOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="An argument of the SB3 algorithm: gamma=0.99."),
+]
+
+
+def _shared_option(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Shared lake")
+
+
+def train(
+    out: Annotated[
+        Path, typer.Option(help="The run's folder. Repeat the command to resume.")
+    ] = Path("runs/train"),
+    algorithm: AlgorithmOption = "ppo",
+    steps: StepsOption = DEFAULT_STEPS,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the network and the episodes.")] = 0,
+    n_envs: EnvsOption = 16,
+    test_maps: TestMapsOption = 1000,
+    hyper: HyperOption = None,
+    agents: Annotated[int | None, _shared_option("Agents per lake, all with one policy.")] = None,
+    collisions: Annotated[str | None, _shared_option("block or none.")] = None,
+    goals: Annotated[str | None, _shared_option("shared or consumed.")] = None,
+    rewards: Annotated[str | None, _shared_option("individual, team or zero_sum.")] = None,
+    pairs: common.SetOption = None,
+    config: common.ConfigOption = None,
+    map_file: common.MapOption = None,
+    layer: LayerOption = None,
+) -> None:
+    """Train an SB3 baseline, and score it on unseen lakes."""
+    layers = named_layers(layer)  # first, so that a map may use their letters
+    modes = {"n_agents": agents, "collisions": collisions, "goals": goals, "rewards": rewards}
+    shared = {name: value for name, value in modes.items() if value is not None}
+    if shared and agents is None:
+        raise ValueError(f"--{next(iter(shared))} is for a shared lake; add --agents N")
+    score = experiments.train(
+        out,
+        common.lake_settings(pairs, config, map_file),
+        layers=layers,
+        algorithm=algorithm,
+        steps=steps,
+        seed=seed,
+        n_envs=n_envs,
+        test_maps=test_maps,
+        hyperparameters=hyperparameters(hyper),
+        shared=shared or None,
+    )
+    where = f"{score['lakes']} unseen lakes" if score["split"] else "the fixed map"
+    console.print(f"On {where} ({score['method']}):")
+    for label, prefix in (
+        (algorithm.upper(), ""),
+        ("random play", "random_"),
+        ("solo expert", "expert_"),
+        ("best possible", "best_"),
+    ):
+        if f"{prefix}success" in score:
+            mean = score.get(f"{prefix}returns", score.get(f"{prefix}return"))
+            paid = "" if mean is None else f", return {mean:.3f}"
+            console.print(f"  {label:<14} success {score[f'{prefix}success']:6.1%}{paid}")
+    console.print(f"The model, settings, curve and score are in {out}")
+
+
+def hyperparameters(pairs: list[str] | None) -> dict[str, Any]:
+    values = {}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not equals:
+            checks.refuse("--hyper", pair, "name=value, such as gamma=0.99")
+        values[name.strip()] = parse_document(text, ".yaml", f"--hyper {name}")
+    return values

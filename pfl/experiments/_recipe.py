@@ -1,0 +1,93 @@
+"""A stack as plain data, which can be varied, recorded and sent to a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+
+from pfl.core import checks
+from pfl.core.env import LakeEnv
+from pfl.core.layer import Layer
+from pfl.core.lift import lift
+from pfl.preset import LAKE_ENV_ID, TIME_LIMIT, make_preset
+from pfl.wrappers import EgocentricObservation, RegenerateOnReset
+
+LakeSource = Mapping[str, Any] | gym.Env[Any, Any] | None  # the preset's arguments, or a stack
+AddLayer = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]  # a layer class, or a partial of one
+
+
+@dataclass(frozen=True)
+class Recipe:
+    core: Mapping[str, Any]
+    layers: tuple[tuple[type[Layer], Mapping[str, Any]], ...]
+    time_limit: int
+    gamma: float
+
+    @classmethod
+    def of(cls, source: LakeSource, layers: Iterable[AddLayer] = ()) -> Recipe:
+        """Experiments must be repeatable and must end, so `map_seed` and the limit get defaults."""
+        env = source if isinstance(source, gym.Env) else make_preset(**(source or {}))
+        core, limit = lift(env)
+        arguments = {**core._arguments, "map_seed": core._given_seed or 0}
+        del arguments["render_mode"]
+        own = tuple((type(layer), layer._saved_kwargs) for layer in core.layers)
+        recipe = cls(arguments, own, limit or TIME_LIMIT, core._gamma)
+        for add in layers:
+            recipe = recipe.plus(add)
+        return recipe
+
+    @classmethod
+    def for_learning(cls, source: LakeSource, layers: Iterable[AddLayer] = ()) -> Recipe:
+        """Adds what generalising needs, unless the source has decided it."""
+        recipe, given = cls.of(source, layers), source if isinstance(source, Mapping) else {}
+        if recipe.core["split"] is not None:
+            checks.refuse("split", recipe.core["split"], "unset: training uses both sides itself")
+        kinds = [kind for kind, _ in recipe.layers]
+        if "observation" not in given and not any(kind.defines_observation for kind in kinds):
+            recipe = recipe.plus(EgocentricObservation)
+        decided = "regenerate_on_reset" in given or any(k._has("choose_lakes") for k in kinds)
+        return recipe if decided or recipe.is_fixed else recipe.plus(RegenerateOnReset)
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.core["fixed_map"] is not None
+
+    @property
+    def names(self) -> list[str]:
+        return [kind.name for kind, _ in self.layers]
+
+    def build(self, split: str | None = None) -> gym.Env[Any, Any]:
+        """A fixed map has no other lakes to hold out, so there `split` is ignored."""
+        core = self.core if self.is_fixed or split is None else {**self.core, "split": split}
+        env = gym.make(LAKE_ENV_ID, self.time_limit, disable_env_checker=True, **core)
+        assert isinstance(env.unwrapped, LakeEnv)
+        env.unwrapped._gamma = self.gamma
+        for kind, arguments in self.layers:
+            env = kind(env, **arguments)
+        return env
+
+    def plus(self, add: AddLayer) -> Recipe:
+        return Recipe.of(add(self.build()))
+
+    def without(self, name: str) -> Recipe:
+        if name not in self.names:
+            raise ValueError(checks.unknown_name("layer", name, self.names))
+        layers = [(kind, arguments) for kind, arguments in self.layers if kind.name != name]
+        if not any(kind._has("hide") for kind, _ in layers):
+            layers = [
+                (
+                    kind,
+                    {**arguments, "fog": False}
+                    if kind._has("observe") and "fog" in arguments
+                    else arguments,
+                )
+                for kind, arguments in layers
+            ]
+        return replace(self, layers=tuple(layers))
+
+    def record(self) -> dict[str, Any]:
+        layers = {kind.name: arguments for kind, arguments in self.layers}
+        return {"core": self.core, "layers": layers, "time_limit": self.time_limit}

@@ -1,0 +1,53 @@
+"""Sampled scores on shared lakes, where agents interact and no exact answer is at hand."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pfl.core import checks
+from pfl.core.grid import GOAL
+from pfl.oracle._policies import as_chances
+
+
+def evaluate_shared(policy: Any, env: Any, maps: int = 1000, seed: int = 0) -> dict[str, Any]:
+    """Plays one episode on each of the first `maps` lakes of a `shared_lake_v0.parallel_env`.
+
+    `policy` is "random", "expert" (each agent's optimum as if alone), an SB3 model, or a dict of
+    those by agent name. A model's actions are sampled. On a fixed map, it plays `maps` episodes.
+
+    Returns the means `success` (an agent reached a goal) and `returns`, the standard error
+    `returns_error`, and `returns_by_agent`.
+    """
+    maps, agents = checks.integer("maps", maps, 1), env.possible_agents
+    generator = np.random.default_rng(seed)
+    policies = policy if isinstance(policy, Mapping) else dict.fromkeys(agents, policy)
+    if set(policies) != set(agents):
+        checks.refuse("policy", policy, f"one policy, or one for each of {agents}")
+    players = {agent: _player(policies[agent], env, generator) for agent in agents}
+    returns, wins = np.zeros((maps, len(agents))), 0
+    for number in range(maps):
+        options = None if env._catalogue.fixed else {"map_index": number}
+        seen, _ = env.reset(seed + number, options)
+        while env.agents:
+            seen, paid, *_ = env.step({a: players[a](a, seen[a]) for a in env.agents})
+            returns[number] += [paid.get(agent, 0.0) for agent in agents]
+        wins += sum(env._tile_at(state) == GOAL for state in env.positions.values())
+    return {
+        "lakes": maps,
+        "success": wins / returns.size,
+        "returns": float(returns.mean()),
+        "returns_error": float(returns.mean(axis=1).std() / maps**0.5),
+        "returns_by_agent": dict(zip(agents, returns.mean(axis=0).tolist(), strict=True)),
+        "exact": False,
+        "method": "sampled, one episode a lake",
+    }
+
+
+def _player(policy: Any, env: Any, generator: np.random.Generator) -> Callable[[str, Any], int]:
+    if isinstance(policy, str):
+        if checks.choice("policy", policy, ("random", "expert")) == "random":
+            return lambda agent, seen: int(generator.integers(4))
+        return lambda agent, seen: env.expert_actions()[agent]
+    chances = as_chances(policy, env.observation_space("agent_0"), deterministic=False)
+    return lambda agent, seen: int(generator.choice(4, p=chances(np.asarray(seen)[None])[0]))

@@ -1,0 +1,1 @@
+"""Several agents on one lake. Internal: use `pfl.shared_lake_v0`."""

@@ -1,0 +1,54 @@
+"""Who gets to move when agents are in each other's way."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+
+def blocked_agents(
+    positions: Sequence[int],
+    targets: Mapping[int, int],
+    holds_many: Callable[[int], bool],
+    uniform: Callable[[], float],
+) -> set[int]:
+    """The agents that must stay although they would move, in time linear in their number.
+
+    `targets` says where each playing agent's move would end, after slips and warps.
+    """
+    moves = {(positions[agent], target) for agent, target in targets.items()}
+    blocked: set[int] = set()
+    stayers: list[int] = []
+    claims: dict[int, list[int]] = {}
+    for agent, target in targets.items():
+        if target == positions[agent]:
+            stayers.append(agent)
+        elif (target, positions[agent]) in moves:  # a swap
+            blocked.add(agent)
+        elif target in claims:
+            claims[target].append(agent)
+        elif not holds_many(target):
+            claims[target] = [agent]
+
+    for rivals in claims.values():
+        if len(rivals) > 1:
+            winner = rivals.pop(int(uniform() * len(rivals)))
+            blocked.update(rivals)
+            rivals[:] = [winner]
+
+    # Whoever stays keeps their tile, which stops its winner, who keeps theirs, and so on.
+    stayers += blocked
+    while stayers:
+        for winner in claims.pop(positions[stayers.pop()], ()):
+            blocked.add(winner)
+            stayers.append(winner)
+    return blocked
+
+
+def start_positions(starts: list[int], agents: int, uniform: Callable[[], float]) -> list[int]:
+    """Spreads the agents over the starts as evenly as possible, favouring no id."""
+    positions: list[int] = []
+    free: list[int] = []
+    for _ in range(agents):
+        free = free or starts.copy()
+        positions.append(free.pop(int(uniform() * len(free))))
+    if agents > len(starts) > 1:  # otherwise the last ids would always be the ones to share
+        positions.sort(key=lambda _: uniform())
+    return positions

@@ -1,0 +1,88 @@
+"""The native vector env as an SB3 `VecEnv`."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from stable_baselines3.common.vec_env import VecEnv
+
+from pfl.core.grid import Array
+from pfl.preset import make_preset
+from pfl.sb3._base import LakeVecEnv
+from pfl.vector import VectorLakeEnv, vectorize
+
+
+def make_vec_env(
+    n_envs: int = 1,
+    seed: int | None = None,
+    *,
+    stack: gym.Env[Any, Any] | None = None,
+    **settings: Any,
+) -> VecEnv:
+    """`n_envs` lakes stepped in array operations, behind SB3's `VecEnv`.
+
+    It takes the preset's arguments and `max_episode_steps`, or a hand-built `stack`. Infos carry
+    `terminal_observation`, `TimeLimit.truncated`, `episode` and `is_success`. `seed` seeds the
+    episodes; set `map_seed` too, for the same lakes on every run.
+    """
+    if stack is not None and settings:
+        raise ValueError(f"give either stack or the preset's arguments, got {list(settings)} too")
+    stack = make_preset(**settings) if stack is None else stack
+    envs = _NativeVecEnv(vectorize(stack, n_envs, AutoresetMode.SAME_STEP))
+    if seed is not None:
+        envs.seed(seed)
+        envs.action_space.seed(int(seed))
+    return envs
+
+
+class _NativeVecEnv(LakeVecEnv):
+    def __init__(self, envs: VectorLakeEnv) -> None:
+        self._envs = envs
+        super().__init__(envs.num_envs, envs.single_observation_space)
+
+    def reset(self) -> Array:
+        options, merged = self._options, self._options[0]
+        if all(option.keys() == {"map_index"} for option in options):
+            merged = {"map_index": [option["map_index"] for option in options]}
+        elif any(option != options[0] for option in options):
+            raise ValueError("give every env the same reset options, or each its own map_index")
+        observations, info = self._envs.reset(seed=self._seeds, options=merged)
+        self.reset_infos = _per_env(info, self.num_envs)
+        self._restart()
+        return observations
+
+    def step_wait(self) -> tuple[Array, Array, Array, list[dict[str, Any]]]:
+        observations, rewards, terminated, truncated, info = self._envs.step(self._actions)
+        self._returns += rewards
+        self._lengths += 1
+        dones, infos = terminated | truncated, _per_env(info, self.num_envs)
+        for env in dones.nonzero()[0].tolist():
+            self.reset_infos[env] = infos[env]
+            final = {name: values[env] for name, values in _entries(info["final_info"])}
+            won = bool(self._envs._final_goals[env])
+            infos[env] = final | self._end_episode(
+                env, info["final_obs"][env], not terminated[env], won
+            )
+        return observations, rewards.astype(np.float32), dones, infos
+
+    def get_images(self) -> list[Any]:
+        return list(self._envs.render())
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _attribute(self, name: str) -> Any:
+        return self._envs.get_attr(name)
+
+
+def _entries(info: dict[str, Any]) -> list[tuple[str, Any]]:
+    return [(k, v) for k, v in info.items() if not k.startswith(("_", "final_"))]
+
+
+def _per_env(info: dict[str, Any], count: int) -> list[dict[str, Any]]:
+    infos: list[dict[str, Any]] = [{"TimeLimit.truncated": False} for _ in range(count)]
+    for name, values in _entries(info):
+        for single, value in zip(infos, values, strict=True):
+            single[name] = value
+    return infos
