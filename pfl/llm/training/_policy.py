@@ -17,7 +17,7 @@ Conversation = tuple[tuple[str, str], ...]  # (role, content), and so hashable
 
 _PLACEHOLDER = "PFL-REPLY"
 _GENERATION_BATCH = 64
-_GRAPH_ACTIVATIONS = 2**25  # tokens × width × layers: a few gigabytes
+_GRAPH_ACTIVATIONS = 2**25  # tokens x width x layers: a few gigabytes
 
 
 def conversation_of(messages: Sequence[Message]) -> Conversation:

@@ -1,0 +1,317 @@
+import asyncio
+import gc
+import itertools
+import json
+import signal
+import socket
+import threading
+from collections import Counter
+from statistics import fmean
+
+import pytest
+from scipy.stats import binomtest
+
+import pfl
+from pfl.llm import (
+    AgentUnavailableError,
+    Episode,
+    OpenAIAgent,
+    Task,
+    TextLake,
+    evaluate,
+    evaluate_async,
+    make_tasks,
+)
+from tests.llm.processes import start, stop_when, whole_lines
+from tests.llm.server import completion, play_well, route
+
+KEY = "sk-only-for-this-test"
+
+
+def episodes(folder):
+    return whole_lines(folder / "episodes.jsonl")
+
+
+async def reader(messages):
+    return route(messages[-1]["content"])[0]
+
+
+@pytest.mark.parametrize("view", ["grid", "coordinates"])
+def test_an_expert_that_sees_only_the_prompt_wins_everything(server, tmp_path, view):
+    tasks = make_tasks(0, 20)[1] + make_tasks(0, 10, size=6, sleigh_pair_count=2, tree_prob=0.1)[1]
+    summary = evaluate(tasks, OpenAIAgent(server.url, "m"), tmp_path, text={"view": view})
+    for name in ("success_rate", "best_success", "valid_move_rate", "optimal_move_rate"):
+        assert summary[name] == 1
+    assert json.loads((tmp_path / "summary.json").read_text()) == summary
+    for episode in episodes(tmp_path):
+        assert episode["turns"] == len(episode["actions"]) == tasks[episode["task_index"]].hops
+        assert (episode["won"], episode["reward"]) == (True, 1)
+        assert f"```{episode['last_action']}```" in episode["messages"][-2]["content"]
+
+
+def test_a_failing_server_loses_no_episode(server, tasks):
+    faults = itertools.cycle(
+        [
+            lambda: (429, {"error": {"message": "slow down"}}, {"Retry-After": "0.01"}),
+            lambda: (500, b"oops"),
+            lambda: (200, b"{not json"),
+            lambda: (200, b"<html>", {"Content-Type": "text/html"}),
+            lambda: (200, b"\xff\xfe\x00"),
+            lambda: (200, {"choices": []}),
+            lambda: (200, [1]),
+            lambda: completion(7),
+            lambda: None,
+            lambda: server.closing.wait() and None,
+        ]
+    )
+    server.answer = lambda r: next(faults)() if r["call"] % 3 == 2 else play_well(r)
+    agent = OpenAIAgent(server.url, "m", timeout=1.5, backoff=0.001, retries=15)
+    summary = evaluate(tasks, agent)
+    assert server.calls > 30
+    assert (summary["episodes"], summary["errors"], summary["success_rate"]) == (12, 0, 1)
+    assert summary["valid_move_rate"] == 1
+
+
+def test_empty_and_null_content_are_invalid_replies(server, tasks, tmp_path):
+    contents = itertools.cycle([None, "", "\ud800", [{"type": "text", "text": "hm"}]])
+    server.answer = lambda request: completion(next(contents))
+    summary = evaluate(tasks[:1], OpenAIAgent(server.url, "m"), tmp_path)
+    (episode,) = episodes(tmp_path)
+    assert episode["actions"] == [None] * tasks[0].max_steps
+    assert (episode["terminate_reason"], episode["last_action"]) == ("max_steps_reached", None)
+    assert (summary["errors"], summary["valid_move_rate"]) == (0, 0)
+
+
+@pytest.mark.parametrize(("status", "tries"), [(503, 3), (400, 1)])
+def test_errors_are_counted_apart_and_retried_by_the_next_run(
+    server, tasks, tmp_path, status, tries
+):
+    unlucky = TextLake(tasks[3].make_env()).reset()[0]
+    server.answer = lambda r: (
+        (status, {}) if r["messages"][1]["content"] == unlucky else play_well(r)
+    )
+    agent = OpenAIAgent(server.url, "m", retries=2, backoff=0)
+    summary = evaluate(tasks, agent, tmp_path, concurrency=1)
+    assert (summary["episodes"], summary["errors"], summary["success_rate"]) == (12, 1, 1)
+    assert server.calls == sum(task.hops for task in tasks) - tasks[3].hops + tries
+    assert str(status) in episodes(tmp_path)[3]["error"]
+
+    server.answer, server.calls = play_well, 0
+    assert evaluate(tasks, agent, tmp_path)["errors"] == 0
+    assert server.calls == tasks[3].hops
+    assert sorted(episode["task_index"] for episode in episodes(tmp_path)) == list(range(12))
+
+
+def test_options_reach_the_server_and_the_key_is_never_written(
+    llm, server, task_file, tmp_path, monkeypatch
+):
+    requests = []
+
+    def answer(request):
+        requests.append(request)
+        return (500, {"error": f"bad {KEY}"}) if request["call"] == 2 else completion("no")
+
+    server.answer = answer
+    monkeypatch.setenv("MY_KEY", KEY)
+    (tmp_path / "prompt.txt").write_text("Be brief.\n", encoding="utf-16")
+    status, printed = llm(
+        *("eval", "--tasks", task_file, "--out", tmp_path / "out", "--base-url", server.url),
+        *("--model", "m", "--api-key-env", "MY_KEY", "--max-examples", 2, "--samples", 2),
+        *("--temperature", 0.3, "--top-p", 0.9, "--max-tokens", 5, "--sampling", "top_k=20"),
+        *("--few-shot", 2, "--system-prompt", tmp_path / "prompt.txt", "--text", "max_turns=1"),
+        *("--retries", 0),
+    )
+    assert (status, len(requests)) == (0, 4)
+    assert "1 errors are left out" in printed
+    sent = {"temperature": 0.3, "top_p": 0.9, "max_tokens": 5, "top_k": 20, "key": f"Bearer {KEY}"}
+    assert sent.items() <= requests[0].items()
+    assert (requests[0]["messages"][0]["content"], len(requests[0]["messages"])) == ("Be brief.", 6)
+    written = "".join(path.read_text() for path in (tmp_path / "out").iterdir())
+    assert "bad [key]" in written
+    assert KEY not in written + printed
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        ("port", "server is running"),
+        ("path", "ends in /v1"),
+        ("scheme", "must look like"),
+        (401, "OPENAI_API_KEY"),
+        (404, "model's name"),
+        (400, "model's name"),
+        (200, "other than a chat completion"),
+    ],
+)
+def test_a_wrong_url_key_or_model_stops_early(llm, server, task_file, tmp_path, mistake, advice):
+    command = ["eval", "--tasks", task_file, "--out", tmp_path / "out", "--max-examples", 4]
+    server.answer = lambda request: (mistake, {"error": {"message": "no"}})
+    with socket.socket() as unlistened:
+        unlistened.bind(("127.0.0.1", 0))
+        url = {
+            "port": f"http://127.0.0.1:{unlistened.getsockname()[1]}/v1",
+            "path": server.url.removesuffix("/v1"),
+            "scheme": server.url.removeprefix("http://"),
+        }.get(mistake, server.url)
+        wrong = ["--base-url", url, "--model", "typo", "--retries", 0, "--concurrency", 1]
+        status, printed = llm(*command, *wrong)
+    assert (status, advice in printed) == (1, True)
+    assert server.calls <= 1
+    server.answer = play_well
+    assert llm(*command, "--base-url", server.url, "--model", "right")[0] == 0
+
+
+def test_an_agent_that_keeps_failing_stops_the_run(tasks):
+    async def broken(messages):
+        raise KeyError("oops")
+
+    with pytest.raises(AgentUnavailableError, match="in a row.*KeyError"):
+        evaluate(tasks, broken, samples=100)
+    summary = evaluate(tasks, broken)
+    assert (summary["errors"], summary["success_rate"], summary["pass_at_k"]) == (12, None, {})
+    with pytest.raises(AgentUnavailableError, match="async def"):
+        evaluate(tasks, lambda messages: "Up")
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL, "full disk"])
+def test_a_stopped_run_resumes(llm, server, tasks, task_file, tmp_path, how):
+    out = tmp_path / "out"
+    command = ["eval", "--tasks", task_file, "--out", out, "--base-url", server.url, "--model", "m"]
+    command += ["--concurrency", 2]
+    if how == "full disk":
+        process = start(*command, file_limit=9000)
+        printed = process.communicate()[0]
+        assert "File too large" in printed
+    else:
+        waiting = threading.Barrier(3)
+
+        def stall(request):
+            if request["call"] <= 20:
+                return play_well(request)
+            waiting.wait()
+            return None
+
+        server.answer = stall
+        process = start(*command)
+        printed = stop_when(lambda: waiting.n_waiting == 2, process, how)
+        waiting.abort()
+    assert process.returncode != 0
+    assert "Traceback" not in printed
+    before = episodes(out)
+    assert 0 < len(before) < 12
+
+    server.answer, server.calls = play_well, 0
+    assert llm(*command)[0] == 0
+    assert episodes(out)[: len(before)] == before
+    assert sorted(episode["task_index"] for episode in episodes(out)) == list(range(12))
+    assert server.calls <= sum(task.hops for task in tasks) - sum(e["turns"] for e in before) + 1
+
+
+def test_a_run_can_grow_but_not_change(tasks, tmp_path):
+    assert evaluate(tasks, "random", tmp_path, max_examples=3)["episodes"] == 3
+    grown = evaluate(tasks, "random", tmp_path, samples=3, concurrency=2)
+    assert (
+        grown
+        == evaluate(tasks, "random", samples=3)
+        != evaluate(tasks, "random", samples=3, seed=1)
+    )
+    for change in ({"agent": "expert"}, {"tasks": tasks[1:]}, {"text": {"view": "both"}}):
+        with pytest.raises(ValueError, match="other settings"):
+            evaluate(**{"tasks": tasks, "agent": "random", "out": tmp_path} | change)
+    assert len(episodes(tmp_path)) == 36
+
+
+def test_only_the_episodes_under_way_are_in_memory(tasks):
+    under_way, peak, alive = 0, 0, []
+
+    async def agent(messages):
+        nonlocal under_way, peak
+        under_way += 1
+        peak = max(peak, under_way)
+        await asyncio.sleep(0)
+        under_way -= 1
+        return await reader(messages)
+
+    def count(finished, total):
+        if finished in (0, 800):
+            gc.collect()
+            alive.append(sum(type(thing) in (TextLake, Episode) for thing in gc.get_objects()))
+
+    summary = evaluate((tasks * 84)[:1000], agent, concurrency=64, progress=count)
+    assert (summary["episodes"], summary["success_rate"], peak) == (1000, 1, 64)
+    assert alive[1] - alive[0] <= 64
+
+
+def test_the_summary_agrees_with_the_episodes(tasks, tmp_path):
+    summary = evaluate(tasks, "random", tmp_path, samples=5)
+    rows = episodes(tmp_path)
+    assert summary["success_rate"] == fmean(row["won"] for row in rows) > 0
+    assert Counter(summary["terminate_reasons"]) == Counter(r["terminate_reason"] for r in rows)
+    wins = [[row["won"] for row in rows if row["task_index"] == index] for index in range(12)]
+    assert list(summary["pass_at_k"]) == ["1", "2", "4", "5"]
+    for k, rate in summary["pass_at_k"].items():
+        draws = [any(draw) for won in wins for draw in itertools.combinations(won, int(k))]
+        assert rate == pytest.approx(fmean(draws))
+    for size, part in summary["by_size"].items():
+        assert part["success_rate"] == fmean(row["won"] for row in rows if row["size"] == size)
+
+    optimal = []
+    for row in rows:
+        grids = [row["first_grid"], *(step["grid"] for step in row["steps"])]
+        for before, after in itertools.pairwise(grids):
+            nearer = "P" in after and len(route(after)) < len(route(before))
+            optimal.append(nearer or "*" in after)
+    assert summary["optimal_move_rate"] == pytest.approx(fmean(optimal))
+
+
+def test_repeating_the_same_games_does_not_narrow_the_interval(tasks):
+    async def only_short_paths(messages):
+        return await reader(messages) if len(messages) < 6 else "I give up"
+
+    wins = sum(task.hops <= 2 for task in tasks)
+    wilson = binomtest(wins, len(tasks)).proportion_ci(method="wilson")
+    assert 0 < wins < len(tasks)
+    for samples in (1, 4):
+        summary = evaluate(tasks, only_short_paths, samples=samples)
+        assert summary["success_interval"] == pytest.approx([wilson.low, wilson.high])
+
+
+def test_the_expert_reaches_best_success_on_slippery_ice():
+    # Here Q* dawdles along the wall, and would almost never arrive in time.
+    row = {"board": "SFFF/FHFH/FFFH/HFFG", "is_slippery": True, "max_steps": 12}
+    task = Task.from_row(row | {"blueprint": {"action_permutation": [2, 0, 3, 1]}})
+    summary = evaluate([task], "expert", samples=600)
+    assert summary["best_success"] == pytest.approx(task.best_success)
+    assert binomtest(summary["terminate_reasons"]["success"], 600, task.best_success).pvalue > 0.01
+    assert summary["optimal_move_rate"] < 1
+
+
+def test_wrap_adds_a_layer(tasks):
+    summary = evaluate(tasks, "expert", wrap=lambda env: pfl.wrappers.StepRewards(env, step=-0.1))
+    assert summary["mean_reward"] == pytest.approx(fmean(1.1 - 0.1 * task.hops for task in tasks))
+
+
+def test_inside_an_event_loop(tasks):
+    async def notebook():
+        with pytest.raises(RuntimeError, match="await evaluate_async"):
+            evaluate(tasks, reader)
+        return await evaluate_async(tasks, reader)
+
+    assert asyncio.run(notebook())["success_rate"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "give --base-url"),
+        (["--agent", "exprt"], "'expert'"),
+        (["--agent", "local"], "needs --model"),
+        (["--agent", "expert", "--temperature", 1], "no effect"),
+        (["--agent", "expert", "--text", "histroy=1"], "did you mean 'history'"),
+        (["--agent", "expert", "--samples", 0], "samples"),
+    ],
+)
+def test_mistakes_on_the_command_line(llm, task_file, tmp_path, arguments, message):
+    status, printed = llm("eval", "--tasks", task_file, "--out", tmp_path / "out", *arguments)
+    assert (status, message in printed) == (1, True)
+    assert not (tmp_path / "out").exists()

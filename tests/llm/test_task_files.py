@@ -1,0 +1,150 @@
+import json
+import signal
+
+import pytest
+
+from pfl.llm import Task, make_tasks, parse_action, read_tasks, write_tasks
+from tests.llm.processes import start, stop_when, whole_lines
+from tests.llm.server import route
+
+ROWS = [
+    {"seed": 7, "size": 4, "p": 0.75, "is_slippery": False},
+    {"seed": 8, "size": 5, "p": 0.9, "is_slippery": True},
+]
+LINES = [json.dumps(row) for row in ROWS]
+AS_SAVED = [
+    (".jsonl", "\n".join(LINES)),
+    (".jsonl", f"# mine\n\n{LINES[0]}  \n\n{LINES[1]} // slips\n"),
+    (".jsonl", "\n".join(json.dumps({k: str(v) for k, v in row.items()}) for row in ROWS)),
+    (".jsonl", json.dumps(ROWS)),
+    (".json", json.dumps(ROWS, indent=2).replace("true", "True")),
+    (".json", "\n".join(LINES)),
+    (".csv", "seed,size,p,is_slippery\n7,4,0.75,False\n8,5,0.9,True\n"),
+    (
+        ".csv",
+        'Tasks, size, and so on\n\n"Seed", Size ,P,Is Slippery,\n7, 4,.75,0,\n,,,,\n8,5,.9,1,',
+    ),
+    (".csv", "sep=;\nseed;size;p;is_slippery\n# note\n7;4,0;0,75;FALSE\n8;5;0,9;TRUE\n"),
+    (".csv", ",seed,size,p,is_slippery,max_steps\n0,7.0,4,0.75,,\n1,8.0,5,0.9,true,16\n"),
+    (".TSV", "seed\tsize\tp\tis_slippery\n7\t4\t0.75\tno\n8\t5\t0.9\tyes\n"),
+]
+
+
+@pytest.mark.parametrize(("suffix", "text"), AS_SAVED)
+def test_files_as_people_save_them(tmp_path, suffix, text):
+    path = tmp_path / f"tasks{suffix}"
+    for encoding, newline in (("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")):
+        path.write_text(text, encoding=encoding, newline=newline)
+        assert read_tasks(path) == [Task.from_row(row) for row in ROWS]
+
+
+@pytest.mark.parametrize("cell", ["sf/hg", '"S F\nH G"', "\"['SF', 'HG']\"", "S F / H G"])
+def test_boards_in_a_cell(tmp_path, cell):
+    (tmp_path / "a.csv").write_text(f"board,max_steps\n{cell},3\n")
+    assert read_tasks(tmp_path / "a.csv")[0].board == ("SF", "HG")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.jsonl", '{"seed": 1}\n\n{"seed": }', r"line 3: Expecting value"),
+        ("a.jsonl", '{"seed": 1}\n{"size": 1}', r"line 2: size must be"),
+        ("a.jsonl", '{"seed": 1, "seed": 2}', r"line 1: 'seed' is given twice"),
+        ("a.jsonl", '{"question": "1 + 1?"}', r"line 1: this is no task"),
+        ("a.jsonl", "[" * 100_000, r"nested more than"),
+        ("a.jsonl", "\n", r"holds no tasks"),
+        ("a.json", '[{"seed": 1}, 5]', r"task 2: a task must be"),
+        ("a.csv", "seed,p\n1,0,8\n", r"line 2: it has 3 cells"),
+        ("a.csv", "Title\nseed,p\n1,0.8\n2\n", r"line 4: it has 1 cells"),
+        ("a.csv", "seed;p\n1.234;0,8\n", r"line 2: seed .* thousands"),
+        ("a.csv", 'seed,p\n1,"0.8\n2,0.5\n', r"line 3: unexpected end"),
+        ("a.csv", "seed,Seed\n1,2\n", r"given twice"),
+        ("a.csv", "1,4,0.8\n", r"no header"),
+        ("a.xlsx", "", r"must end in"),
+    ],
+)
+def test_errors_name_the_file_the_line_and_the_cause(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match=f"{name}.*{message}"):
+        read_tasks(tmp_path / name)
+
+
+def test_row_and_size_limits(task_file, tasks, monkeypatch):
+    monkeypatch.setattr("pfl.llm._task_files.MAX_TASKS", 5)
+    assert read_tasks(task_file, 5) == tasks[:5]
+    with pytest.raises(ValueError, match="limit of 5 tasks"):
+        read_tasks(task_file)
+    monkeypatch.setattr("pfl.llm._task_files.MAX_FILE_BYTES", 100)
+    with pytest.raises(ValueError, match="write fewer"):
+        write_tasks(tasks, task_file.with_name("big.jsonl"))
+
+
+def test_parquet(tmp_path, tasks):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    path = tmp_path / "a.parquet"
+    mixed = tasks + make_tasks(3, 0, goal_reward_low=0.5, permute_actions=True)[0]
+    write_tasks(mixed, path)
+    assert read_tasks(path) == mixed
+    parquet.write_table(pyarrow.Table.from_pylist([{"extra_info": row} for row in ROWS]), path)
+    assert read_tasks(path) == [Task.from_row(row) for row in ROWS]
+    parquet.write_table(pyarrow.table({"seed": [1] * 300_000}), path)
+    with pytest.raises(ValueError, match="limit of 200,000"):
+        read_tasks(path)
+    path.write_text("seed\n1\n")
+    with pytest.raises(ValueError, match="not a readable Parquet"):
+        read_tasks(path)
+
+
+def test_the_tasks_command(llm, tmp_path):
+    pytest.importorskip("pyarrow")
+    command = ["tasks", "--out", tmp_path, "--train-size", 9, "--test-size", 4, "--size", "4-5"]
+    command += ["--slippery", "--max-steps", 9, "--set", "tree_prob=0.2", "--parquet"]
+    assert llm(*command)[0] == 0
+    expected = make_tasks(9, 4, size=(4, 5), is_slippery=True, max_steps=9, tree_prob=0.2)
+    for suffix in (".jsonl", ".parquet"):
+        assert tuple(read_tasks(tmp_path / f"{s}{suffix}") for s in ("train", "test")) == expected
+
+    assert llm(*command)[0] == 0
+    status, printed = llm(*command, "--seed", 1)
+    assert (status, "--force" in printed) == (1, True)
+    assert read_tasks(tmp_path / "test.jsonl") == expected[1]
+    assert llm(*command, "--seed", 1, "--force")[0] == 0
+    assert read_tasks(tmp_path / "test.jsonl") != expected[1]
+
+
+@pytest.mark.parametrize("history", ["none", "0"])
+def test_demonstrations_are_chats_of_shortest_paths(llm, task_file, tasks, tmp_path, history):
+    command = ["demos", "--tasks", task_file, "--out", tmp_path / "demos.jsonl"]
+    assert llm(*command, "--text", f"history={history}", "--text", "reply_format=answer")[0] == 0
+    chats = [row["messages"] for row in whole_lines(tmp_path / "demos.jsonl")]
+    assert len(chats) == (len(tasks) if history == "none" else sum(task.hops for task in tasks))
+    assert sum(len(chat) // 2 for chat in chats) == sum(task.hops for task in tasks)
+    for *_, seen, reply in chats:
+        assert reply["role"] == "assistant"
+        assert reply["content"].startswith("<answer>")
+        if len(moves := route(seen["content"])) == 1:
+            assert ["Left", "Down", "Right", "Up"][parse_action(reply["content"])] == moves[0]
+    assert "already exists" in llm(*command)[1]
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL, "full disk"])
+@pytest.mark.parametrize("name", ["tasks", "demos"])
+def test_an_interrupted_write_leaves_no_half_file(llm, tmp_path, task_file, name, how):
+    path = tmp_path / "out" / "train.jsonl"
+    if name == "tasks":
+        command = ["tasks", "--out", path.parent, "--train-size", 300, "--test-size", 3]
+    else:
+        task_file.write_text(task_file.read_text() * 25)
+        command = ["demos", "--tasks", task_file, "--out", path]
+    if how == "full disk":
+        process = start(*command, file_limit=5000)
+        printed = process.communicate()[0]
+        assert "train.jsonl: File too large" in printed
+    else:
+        process = start(*command)
+        printed = stop_when(lambda: any(path.parent.glob(".partial*train*")), process, how)
+    assert process.returncode != 0
+    assert "Traceback" not in printed
+    assert not path.exists()
+    assert llm(*command)[0] == 0
+    assert len(whole_lines(path)) == 300
