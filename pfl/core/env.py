@@ -271,7 +271,8 @@ class LakeEnv(gym.Env[Any, Any]):
 
     def _twin(self, map_seed: int) -> LakeEnv:
         """An unplayed core that runs this one's layers."""
-        twin = LakeEnv(**self._arguments | {"map_seed": map_seed, "render_mode": None})
+        arguments: dict[str, Any] = self._arguments | {"map_seed": map_seed, "render_mode": None}
+        twin = LakeEnv(**arguments)
         twin._gamma = self._gamma
         twin._use(self._catalogue)
         return twin

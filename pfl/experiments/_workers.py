@@ -1,8 +1,13 @@
 """Runs jobs on this machine's cores or on a Ray cluster, and yields results as they come."""
 
 import os
+import site
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from pfl._io.extras import require
 
@@ -22,26 +27,46 @@ def with_joblib(jobs: Sequence[Job], workers: int | None) -> Iterator[Any]:
 def with_ray(jobs: Sequence[Job], workers: int | None) -> Iterator[Any]:
     """Uses the cluster that Ray is connected to, or that RAY_ADDRESS names, or a local one."""
     require("ray", "ray")
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if "RAY_ADDRESS" not in os.environ:
-        # Ray reads this on import. Without it, a local cluster listens on every interface.
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     import ray
 
-    ours = not ray.is_initialized()
-    if ours and "RAY_ADDRESS" in os.environ:
-        ray.init()
-    elif ours:
-        ray.init("local", num_cpus=workers, include_dashboard=False, _node_ip_address="127.0.0.1")
-    try:
+    with ExitStack() as cleanup:
+        if not ray.is_initialized():
+            if "RAY_ADDRESS" in os.environ:
+                ray.init()
+            else:
+                cleanup.enter_context(_private_machine())
+                ray.init("local", num_cpus=workers, include_dashboard=False)
+            cleanup.callback(ray.shutdown)
         call: Any = ray.remote(num_cpus=1)(lambda job: job())
         pending = [call.remote(job) for job in jobs]
         while pending:
             (finished,), pending = ray.wait(pending)
             yield ray.get(finished)
-    finally:
-        if ours:
-            ray.shutdown()
+
+
+@contextmanager
+def _private_machine() -> Iterator[None]:
+    """Keeps a local Ray cluster on loopback, and from contacting anyone.
+
+    By default it listens on every interface. And even with usage statistics off, it asks the cloud
+    providers' metadata addresses where it is, unless it finds a cluster config in the home folder.
+    """
+    from ray._private import ray_constants
+
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        environment = {
+            "HOME": home,
+            "USERPROFILE": home,
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+        }
+        with (
+            mock.patch.dict(os.environ, environment),
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        ):
+            yield
 
 
 BACKENDS = {"joblib": with_joblib, "ray": with_ray}

@@ -1,0 +1,192 @@
+"""The measurements. Each runs in a process of its own: `python -m benchmarks.cases NAME JSON`."""
+
+import importlib
+import itertools
+import json
+import subprocess
+import sys
+from typing import Any
+
+import numpy as np
+
+from benchmarks.timing import peak_megabytes, random_actions, rate, seconds
+
+PRESET = "Procedural-FrozenLake-v1"
+
+
+def make(package: str, **settings: Any) -> Any:
+    import gymnasium as gym
+
+    if package == "gymnasium":
+        return gym.make("FrozenLake8x8-v1", **settings)
+    importlib.import_module(package)
+    return gym.make(PRESET, **{"map_seed": 0, **settings})
+
+
+def single(package: str, fresh: bool = False, **settings: Any) -> float:
+    """Steps per second. With `fresh`, every reset asks for a new lake."""
+    env = make(package, **settings)
+    options = {"regenerate_map": True} if fresh else None
+    env.reset(seed=0)
+    batches = itertools.cycle(random_actions(100, 1000).tolist())
+
+    def work() -> int:
+        for action in next(batches):
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                env.reset(options=options)
+        return 1000
+
+    return rate(work)
+
+
+def stepping(envs: Any, count: int, dtype: Any = np.int64) -> float:
+    batches = itertools.cycle(random_actions(101, count).astype(dtype))
+
+    def work() -> int:
+        envs.step(next(batches))
+        return count
+
+    return rate(work)
+
+
+def vector(count: int, **settings: Any) -> float:
+    import gymnasium as gym
+
+    envs = gym.make_vec(f"pfl:{PRESET}", count, **settings)
+    envs.reset(seed=0)
+    return stepping(envs, count)
+
+
+def envpool(count: int) -> float:
+    import envpool
+
+    rates = []
+    for threads in (1, 2, 4):
+        envs = envpool.make("FrozenLake8x8-v1", "gymnasium", num_envs=count, num_threads=threads)
+        envs.reset()
+        rates.append(stepping(envs, count, np.int32))
+    return max(rates)
+
+
+def gymnax(count: int) -> float:
+    import gymnax
+    import jax
+
+    env, params = gymnax.make("FrozenLake-misc", map_name="8x8")
+    key, actions = jax.random.key(0), jax.numpy.asarray(random_actions(100, count))
+    _, state = jax.vmap(env.reset, (0, None))(jax.random.split(key, count), params)
+
+    def step(carry: Any, action: Any) -> Any:
+        key, step_key = jax.random.split(carry[0])
+        keys = jax.random.split(step_key, count)
+        seen, state, *outcome, _ = jax.vmap(env.step, (0, 0, 0, None))(
+            keys, carry[1], action, params
+        )
+        return (key, state), (seen, outcome)
+
+    rollout = jax.jit(lambda state: jax.lax.scan(step, (key, state), actions))
+    jax.block_until_ready(rollout(state))
+    return rate(lambda: jax.block_until_ready(rollout(state)) and actions.size)
+
+
+def generate(package: str, side: int, lakes: int) -> float:
+    """Lakes per second, each from a new env, so that nothing is generated ahead."""
+    make(package).reset()
+    settings = {"width": side, "height": side, "mirror_prob": 0.3}
+    return lakes / seconds(
+        lambda: [make(package, map_seed=k, **settings).reset() for k in range(lakes)]
+    )
+
+
+def frames(package: str, **settings: Any) -> float:
+    env = make(package, render_mode="rgb_array", **settings)
+    env.reset(seed=0)
+    assert env.render().shape == (512, 512, 3)
+    actions = itertools.cycle(random_actions(1000).tolist())
+
+    def work() -> int:
+        if any(env.step(next(actions))[2:4]):
+            env.reset()
+        env.render()
+        return 1
+
+    return rate(work)
+
+
+def sb3(native: bool, **settings: Any) -> float:
+    from stable_baselines3.common.env_util import make_vec_env
+
+    import pfl.sb3
+
+    if native:
+        envs = pfl.sb3.make_vec_env(16, 0, **settings)
+    else:
+        envs = make_vec_env(PRESET, 16, 0, env_kwargs=settings)
+    envs.reset()
+    return stepping(envs, 16)
+
+
+def shared(agents: int, **settings: Any) -> float:
+    """Steps per second of the agents that are still playing."""
+    from pfl import shared_lake_v0
+
+    env = shared_lake_v0.parallel_env(agents, map_seed=0, **settings)
+    env.reset(seed=0)
+    batches = itertools.cycle(random_actions(1001, agents).tolist())
+
+    def work() -> int:
+        playing = len(env.agents)
+        env.step(dict(zip(env.agents, next(batches), strict=False)))
+        if not env.agents:
+            env.reset()
+        return playing
+
+    return rate(work)
+
+
+def large_lake(side: int, corridor: bool) -> list[float]:
+    """Seconds and added megabytes for the first reset."""
+    import scipy.ndimage  # loaded now, so that imports are not counted
+    import scipy.sparse.csgraph  # noqa: F401
+
+    make("pfl").reset()
+    settings: dict[str, Any] = {"width": side, "height": side, "mirror_prob": 0.3}
+    if corridor:
+        walls = itertools.cycle(["T" * (side - 1) + "F", "F" + "T" * (side - 1)])
+        rows = [next(walls) if row % 2 else "F" * side for row in range(side - 1)]
+        rows[0] = "S" + rows[0][1:]
+        settings = {"fixed_map": [*rows, "G" + "T" * (side - 1)]}
+    before = peak_megabytes()
+    spent = seconds(lambda: make("pfl", **settings).reset())
+    return [spent, peak_megabytes() - before]
+
+
+def q_star(side: int) -> list[float]:
+    env = make("pfl", width=side, height=side, is_slippery=True)
+    env.reset()
+    return [seconds(env.unwrapped.compute_q_table), peak_megabytes()]
+
+
+def many_envs(count: int, **settings: Any) -> float:
+    vector(count, **settings)
+    return peak_megabytes()
+
+
+def regenerations(count: int) -> list[float]:
+    """Peak megabytes after a tenth of the regenerations, and after all of them."""
+    env, peaks = make("pfl", mirror_prob=0.3, regenerate_on_reset=True), []
+    for share in (count // 10, count - count // 10):
+        for _ in range(share):
+            env.reset()
+        peaks.append(peak_megabytes())
+    return peaks
+
+
+def startup(env_id: str) -> float:
+    command = [sys.executable, "-c", f"import gymnasium; gymnasium.make({env_id!r}).reset()"]
+    return min(seconds(lambda: subprocess.run(command, check=True)) for _ in range(9))
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](**json.loads(sys.argv[2]))))

@@ -1,0 +1,160 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import pfl
+from examples.custom_layer import Wind
+from pfl import RIGHT, LakeEnv
+from pfl import wrappers as w
+from pfl.testing import check_layer
+from tests.support import LAYERS, OBSERVERS, Lava, lakes, make, plain_hops, play, stack
+
+
+class Walls(pfl.Layer):
+    letters = "#"
+
+    def __init__(self, env):
+        super().__init__(env)
+
+    def place(self, lakes, noise):
+        return lakes.paint(noise.pick(lakes.where("F"), 5), "#")
+
+    def dynamics(self, lakes, tables):
+        tables.block(lakes.where("#"))
+
+
+@pytest.mark.parametrize("layer", [*LAYERS.values(), *OBSERVERS.values(), Lava, Walls])
+def test_layers_keep_the_contract(layer):
+    check_layer(layer)
+
+
+def broken(**members):
+    return type("Broken", (Wind,), members)
+
+
+def _counting(self, lakes, noise):
+    self.prob += 1e-12
+    return lakes
+
+
+def _gamble(self, lakes, noise):
+    return lakes.paint(lakes.where("F") & (np.random.default_rng().random(64) < 0.3), ">")
+
+
+def _leak(self, lakes, tables):
+    tables.slip[">"] *= 0.5
+
+
+def _forgetful(self, env, prob=0.2):
+    pfl.Layer.__init__(self, env)
+    self.prob, self.strength = prob, 0.5
+
+
+def _unsaved(self, lakes, tables):
+    tables.reward += lakes.data["bonus"]
+
+
+@pytest.mark.parametrize(
+    ("layer", "promise"),
+    [
+        (broken(place=_gamble), "not pure"),
+        (broken(place=_counting), "changed self.prob"),
+        (
+            broken(place=lambda s, x, n: x.paint(x.where("F") & (n.per_tile()[0] < 0.3), ">")),
+            "depends on its batch",
+        ),
+        (broken(dynamics=_leak), "sum to 1"),
+        (broken(letters=""), "does not list"),
+        (broken(__init__=_forgetful), "spec lacks"),
+        (broken(step=lambda self, action: self.env.step(action)), "overrides step"),
+        (
+            broken(place=lambda s, x, n: x.with_data(bonus=n.per_tile()), dynamics=_unsaved),
+            "blueprint",
+        ),
+        (type("Broken", (Lava,), {"keeps_routes": True}), "keeps_routes"),
+    ],
+)
+def test_check_layer_names_the_broken_promise(layer, promise):
+    with pytest.raises(AssertionError, match=promise):
+        check_layer(layer)
+
+
+def test_a_new_tile_needs_no_further_code():
+    env = w.EmitQStar(Wind(LakeEnv(fixed_map=["S>G"], render_mode="rgb_array")), gamma=0.5)
+    assert env.reset()[1]["q_star"][RIGHT] == 0.5
+    assert [o for o in env.unwrapped.P[1][pfl.LEFT] if o[0]] == [
+        (0.5, 0, 0, False),
+        (0.5, 2, 1, True),
+    ]
+    plain = LakeEnv(fixed_map=["SFG"], render_mode="rgb_array")
+    assert (env.render() != plain.render()).any()
+    assert "Gusty" in env.unwrapped.lake.rules()[0]
+
+
+@pytest.mark.parametrize(("layer", "acts_as"), [(Lava, "H"), (Walls, "T")])
+def test_placements_that_cut_the_lake_are_retried(layer, acts_as):
+    for lake, terrain in zip(lakes(layer(stack([])), 200), lakes(stack([]), 200), strict=True):
+        assert plain_hops([row.replace(layer.letters, acts_as) for row in lake.board])[0] >= 3
+        restored = tuple(row.replace(layer.letters, "F") for row in lake.board)
+        assert lake.redrawn or restored == terrain.board
+
+
+def test_step_pay_spares_a_users_terminal_tiles():
+    core = Lava(w.StepRewards(LakeEnv(fixed_map=["LSFG"]), step=-0.1)).unwrapped
+    assert core.P[1][pfl.LEFT] == [(1.0, 0, -2.0, True)]
+
+
+def test_layers_add_tiles_to_plain_rows_only():
+    def board(fixed_map):
+        return w.MirrorIce(LakeEnv(fixed_map=fixed_map), prob=1).unwrapped.lake.board
+
+    assert board(["SFFG"]) == ("SMMG",)
+    assert board(["SMFG"]) == ("SMFG",)
+    assert board({"board": ["SFFG"]}) == ("SFFG",)
+    sleighs = w.Sleighs(LakeEnv(fixed_map=["SFFF", "FFFG"]), pairs=1).unwrapped.lake
+    assert len(sleighs.states("W")) == 2
+    assert plain_hops(sleighs.board)[0] >= 3
+    with pytest.raises(RuntimeError, match="no room"):
+        w.Sleighs(LakeEnv(fixed_map=["SFHG", "HHHH"]), pairs=1).reset()
+
+
+def test_a_layer_attached_after_reset_rebuilds_the_lake():
+    env = stack([])
+    env.reset(seed=0, options={"map_index": 5})
+    late, early = LAYERS["MirrorIce"](env), stack(["MirrorIce"])
+    early.reset(seed=0, options={"map_index": 5})
+    assert play(late, reset=False) == play(early, reset=False)
+    assert late.unwrapped.lake == early.unwrapped.lake
+
+
+def test_stacks_that_cannot_work_are_refused():
+    with pytest.raises(ValueError, match="already in this stack"):
+        w.FogOfWar(make())
+    with pytest.raises(ValueError, match="both define the observation"):
+        stack(["Grid", "Egocentric"])
+    with pytest.raises(ValueError, match="both define the observation"):
+        stack(["Grid", "PermuteObservations"])
+    with pytest.raises(ValueError, match="must wrap a pfl.LakeEnv"):
+        w.EmitMap(gym.make("FrozenLake-v1"))
+    with pytest.raises(ValueError, match="cannot hold 'H'"):
+        broken(letters="H")
+    first = w.EmitMap(core := LakeEnv())
+    with pytest.raises(ValueError, match="already belongs to a stack with EmitMap"):
+        w.FogOfWar(core)
+    assert core.layers == (first,)
+
+
+def test_tables_that_point_outside_the_lake_are_refused():
+    def dynamics(self, lakes, tables):
+        tables.next_state -= 1
+
+    with pytest.raises(ValueError, match="next_state.*Broken"):
+        broken(dynamics=dynamics)(LakeEnv()).reset()
+
+
+def test_foreign_wrappers_see_the_truth_wherever_they_sit():
+    inner = gym.wrappers.RecordEpisodeStatistics(LakeEnv(fixed_map=["SFG"]))
+    env = w.StepRewards(inner, step=-0.25)
+    env.reset()
+    env.step(RIGHT)
+    assert env.step(RIGHT)[4]["episode"]["r"] == 0.75
