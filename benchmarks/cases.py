@@ -133,14 +133,16 @@ def shared(agents: int, **settings: Any) -> float:
 
     env = shared_lake_v0.parallel_env(agents, map_seed=0, **settings)
     env.reset(seed=0)
-    batches = itertools.cycle(random_actions(1001, agents).tolist())
+    batches = itertools.cycle(random_actions(11, 50, agents).tolist())
 
     def work() -> int:
-        playing = len(env.agents)
-        env.step(dict(zip(env.agents, next(batches), strict=False)))
-        if not env.agents:
-            env.reset()
-        return playing
+        steps = 0
+        for actions in next(batches):
+            steps += len(env.agents)
+            env.step(dict(zip(env.agents, actions)))  # noqa: B905
+            if not env.agents:
+                env.reset()
+        return steps
 
     return rate(work)
 

@@ -220,4 +220,8 @@ def ensure_registered() -> None:
             entry_point=entry_point,
             vector_entry_point="pfl.vector:_make_preset",
             max_episode_steps=TIME_LIMIT,
+            # The core checks the call order and every action itself. Gymnasium's two checking
+            # wrappers would add a third to the cost of a step.
+            order_enforce=False,
+            disable_env_checker=True,
         )

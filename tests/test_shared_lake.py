@@ -29,7 +29,7 @@ MODES = [
 def placed(board, positions, seed=0, **arguments):
     env = parallel_env(len(positions), fixed_map=board, **arguments)
     env.reset(seed=seed)
-    env._positions[:] = positions
+    env._crowd.positions[:] = positions
     return env
 
 
@@ -146,7 +146,7 @@ def test_contests_and_shared_starts_favour_no_id():
     for _ in range(3000):
         starts = list(env.reset()[0].values())
         lonely[min(range(3), key=lambda agent: starts.count(starts[agent]))] += 1
-        env._positions[:] = [1, 3, 5]
+        env._crowd.positions[:] = [1, 3, 5]
         wins[step(env, DOWN, RIGHT, LEFT)[0].index(4)] += 1
     for counts in (wins, lonely):
         assert [counts[agent] for agent in range(3)] == pytest.approx([1000] * 3, abs=90)

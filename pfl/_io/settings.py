@@ -10,14 +10,15 @@ from pfl._io import values
 from pfl._io.documents import locate, parse_document, read_document
 from pfl._io.maps import as_blueprint, load_map
 from pfl.core import checks
-from pfl.preset import ProceduralFrozenLakeEnv, setting_names
+from pfl.preset import ProceduralFrozenLakeEnv, make_preset, setting_names
 
 
 def gather_settings(
     config: Path | None = None, pairs: Iterable[str] = (), map_file: Path | None = None
 ) -> dict[str, Any]:
     """Later sources win: the config, then the map file, then the pairs."""
-    settings = {} if config is None else config_settings(read_config(config), config)
+    configured = {} if config is None else _config_settings(read_config(config), config)
+    settings = dict(configured)
     if map_file is not None:
         settings["fixed_map"] = load_map(map_file)
     for pair in pairs:
@@ -27,6 +28,8 @@ def gather_settings(
         name, text = name.strip(), text.strip()
         value = parse_document(text, ".yaml", f"--set {name}") if text[:1] in "[{" else text
         settings[name] = typed_setting(name, value)
+    if config is not None:
+        _check_ranges(settings, configured, config)
     return settings
 
 
@@ -38,7 +41,7 @@ def read_config(path: Path) -> dict[str, Any]:
     return {str(name).strip(): value for name, value in (document or {}).items()}
 
 
-def config_settings(config: Mapping[str, Any], path: Path) -> dict[str, Any]:
+def _config_settings(config: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """Checks and types lake settings read from `path`. Errors name the line."""
     settings = {}
     for name, value in config.items():
@@ -62,13 +65,23 @@ def typed_setting(name: str, value: Any) -> Any:
         checks.refuse(name, value, "a flat index (row * width + col), or a list such as [9, 14]")
     if list[int] in types and isinstance(value, list):
         return [values.to_int(name, item) for item in value]
-    if bool in types and not (int in types and str(value).strip().isdigit()):
+    if bool in types and not (int in types and str(value).strip()[:1].isdigit()):
         return values.to_bool(name, value)
     if int in types:
         return values.to_int(name, value)
     if float in types:
         return values.to_float(name, value)
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _check_ranges(settings: dict[str, Any], configured: dict[str, Any], path: Path) -> None:
+    """Adds the line to an error about a configured value. Other errors wait for the command."""
+    try:
+        make_preset(**settings)
+    except ValueError as error:
+        name = str(error).partition(" must be ")[0]
+        if name in configured and configured[name] == settings[name]:
+            raise ValueError(f"{locate(path, name)}: {error}") from None
 
 
 @cache

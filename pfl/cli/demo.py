@@ -11,8 +11,9 @@ from pfl.cli import common
 from pfl.cli.common import console
 from pfl.core.scene import Scene
 from pfl.oracle import best_success
-from pfl.preset import TIME_LIMIT
+from pfl.preset import TIME_LIMIT, ProceduralFrozenLakeEnv
 from pfl.rendering import to_ansi, to_rgb
+from pfl.wrappers import FogOfWar
 
 EVERY_FEATURE = {
     "width": 14,
@@ -63,7 +64,7 @@ def demo(
         raise ValueError(f"--out must end in .gif, got {out}")
     settings = _settings(common.lake_settings(pairs, config, map_file))
     max_cycles = settings.pop("max_episode_steps", TIME_LIMIT)
-    lake = SharedLake(n_agents=agents, max_cycles=max_cycles, **settings)
+    lake = SharedLake(agents, max_cycles, stack=_stack(settings))
     frames = list(_play(lake, episodes, seed))
     pixels = to_rgb(frames[0][0]).size // 3
     if len(frames) * pixels > _MAX_GIF_PIXELS:
@@ -84,6 +85,13 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
     return common.with_short_seed(kept | given)
 
 
+def _stack(settings: dict[str, Any]) -> Any:
+    """The preset's fog would leave most of the picture grey, so the agents get a lantern."""
+    if "fog_of_war" in settings or "observe_fog" in settings:
+        return ProceduralFrozenLakeEnv(**settings)
+    return FogOfWar(ProceduralFrozenLakeEnv(**settings, fog_of_war=False), radius=2)
+
+
 def _play(env: Any, episodes: int, seed: int) -> Iterator[tuple[Scene, int]]:
     """Yields each moment with its time on screen. One agent alone plays like the single env."""
     lake = None
@@ -93,7 +101,7 @@ def _play(env: Any, episodes: int, seed: int) -> Iterator[tuple[Scene, int]]:
             lake = env.lake
             console.print(f"Lake {env.map_index} of map_seed={env.map_seed}")
             common.print_board(to_ansi(lake.scene()))
-            best = best_success(env._core, env.max_cycles)
+            best = best_success(env._crowd.core, env.max_cycles)
             console.print(f"Best possible chance of reaching a goal, alone: {best:.1%}")
             yield lake.scene(), 2 * _PAUSE_MS
         returns, steps = dict.fromkeys(env.agents, 0.0), dict.fromkeys(env.agents, 0)

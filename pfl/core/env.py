@@ -120,8 +120,7 @@ class LakeEnv(gym.Env[Any, Any]):
         self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         tables = self._begin_episode(seed, options)
-        uniform = self._uniforms.pop() if self._uniforms else self._draw_ahead()
-        state = self._s = tables.start(self._row, uniform)
+        state = self._s = tables.start(self._row, self._uniform())
         self.lastaction = None
         if self._trail is not None:
             self._trail[state] = STOOD
@@ -136,7 +135,7 @@ class LakeEnv(gym.Env[Any, Any]):
         if not 0 <= action < 4:
             checks.action(action)
         tables = self._playing or self._resume()
-        uniform = self._uniforms.pop() if self._uniforms else self._draw_ahead()
+        uniform = self._uniforms.pop() if self._uniforms else self._uniform()
         if tables.action is not None:
             action = tables.action[4 * self._row + action]
         self.lastaction = action
@@ -327,14 +326,15 @@ class LakeEnv(gym.Env[Any, Any]):
         self._playing = self._loaded()
         return self._playing
 
-    def _draw_ahead(self) -> float:
-        self._uniforms = self.np_random.random(_UNIFORMS_AHEAD)[::-1].tolist()
+    def _uniform(self) -> float:
+        if not self._uniforms:
+            self._uniforms = self.np_random.random(_UNIFORMS_AHEAD)[::-1].tolist()
         return self._uniforms.pop()
 
     def _report(self, tables: ScalarTables) -> tuple[Any, dict[str, Any]]:
         """The observation and the info."""
         stack, position = self._catalogue.stack, self._origin + self._s
-        info = stack.lake_info(self.lake) if stack.lake_informers else {}
+        info = stack.lake_info(self._lake or self.lake) if stack.lake_informers else {}
         for name, table in tables.infos:
             info[name] = table[position].copy()
         if self.render_mode == "human":

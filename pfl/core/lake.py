@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from pfl.core.copier import copier
 from pfl.core.grid import GOAL, HIDDEN, Array, Shape, frozen
 from pfl.core.lakes import Lakes, painted
 from pfl.core.scene import Scene, as_rows
@@ -80,8 +80,7 @@ class Lake:
 
     def blueprint(self) -> dict[str, Any]:
         """A fresh, JSON-ready description that rebuilds this lake as `fixed_map`."""
-        # Unpickling our own bytes is the fastest deep copy, and this runs on every step.
-        return pickle.loads(self._pickled_blueprint)
+        return self._copy_blueprint()
 
     def rules(self) -> list[str]:
         """Sentences for the rules that the layers put in force here."""
@@ -105,8 +104,8 @@ class Lake:
         return labels, values, (min(bounds), max(bounds)), self._stack.looks
 
     @cached_property
-    def _pickled_blueprint(self) -> bytes:
+    def _copy_blueprint(self) -> Callable[[], dict[str, Any]]:
         blueprint = {"board": list(self.board), **self._stack.neutral_entries(self._lakes)}
         for layer in self._stack.layers:
             blueprint.update(layer.save(self))
-        return pickle.dumps(blueprint)
+        return copier(blueprint)

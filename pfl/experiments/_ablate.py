@@ -21,7 +21,7 @@ from pfl.core.noise import seed_keys
 from pfl.experiments._progress import progress_bar
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
 from pfl.experiments._reports import plot_differences, read_csv, write_csv
-from pfl.experiments._train import Training, run, scored_maps
+from pfl.experiments._train import Training, run, scored_maps, untrained_model
 from pfl.experiments._workers import BACKENDS
 
 DEFAULT_STEPS = 300_000
@@ -65,6 +65,7 @@ def ablate(
     workers = None if workers is None else checks.integer("workers", workers, 1)
     training = Training.checked(algorithm, steps, n_envs, test_maps, hyperparameters)
     variants = _variants(Recipe.for_learning(lake, layers), remove, list(add))
+    untrained_model(variants["base"], training, seed=0)
     terrains = {name: _terrains(recipe, training) for name, recipe in variants.items()}
     lakes = {name: recipe.record() for name, recipe in variants.items()}
     claim_folder(out, *_STUDY, {**asdict(training), "seeds": seeds, "variants": lakes})

@@ -1,6 +1,7 @@
 """SB3's training loop, with a learning curve and checkpoints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,35 +15,38 @@ _CURVE_POINTS, _CHECKPOINTS = 100, 10
 _MAX_BUFFER_VALUES = 2**27
 
 
-def learn(
-    kind: Any,
-    envs: Any,
-    hyperparameters: dict[str, Any],
-    steps: int,
-    seed: int,
-    checkpoint: Path,
-    report: Callable[[int, str], None],
-) -> Any:
-    """Trains to `steps`, from `checkpoint` if it exists. The curve is the model's `pfl_curve`."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # the networks are too small to gain from more
+def new_model(kind: Any, envs: Any, hyperparameters: dict[str, Any], seed: int) -> Any:
+    """An untrained model. Its `pfl_curve` holds the learning curve, and is saved with it."""
     try:
-        if checkpoint.exists():
-            model = kind.load(checkpoint, envs, device="cpu")
-            model.set_random_seed(seed + model.num_timesteps)  # or it would replay the same lakes
-            if hasattr(model, "learning_starts"):  # the replay buffer is not saved
-                model.learning_starts = model.num_timesteps + 1
-        else:
-            model = kind(
-                "MlpPolicy", envs, seed=seed, device="cpu", **_fitted(hyperparameters, envs)
-            )
-            model.pfl_curve = []
-        recorder = _Recorder(steps, checkpoint, report)
-        model.learn(steps - model.num_timesteps, recorder, reset_num_timesteps=False)
-        recorder.record()
+        model = kind("MlpPolicy", envs, seed=seed, device="cpu", **_fitted(hyperparameters, envs))
+    except (TypeError, AssertionError) as error:
+        raise ValueError(f"{kind.__name__} refuses {hyperparameters}: {error}") from error
+    model.pfl_curve = []
+    return model
+
+
+def learn(model: Any, steps: int, checkpoint: Path, report: Callable[[int, str], None]) -> Any:
+    """Trains to `steps`, from `checkpoint` if it exists, and returns the trained model."""
+    if checkpoint.exists():
+        model = type(model).load(checkpoint, model.env, device="cpu")
+        model.set_random_seed(model.seed + model.num_timesteps)  # or it would replay its lakes
+        if hasattr(model, "learning_starts"):  # the replay buffer is not saved
+            model.learning_starts = model.num_timesteps + 1
+    recorder = _Recorder(steps, checkpoint, report)
+    model.learn(steps - model.num_timesteps, recorder, reset_num_timesteps=False)
+    recorder.record()
+    return model
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """These networks gain nothing from more, and results should not depend on the core count."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
     finally:
         torch.set_num_threads(threads)
-    return model
 
 
 def save_model(model: Any, path: Path) -> None:

@@ -42,7 +42,12 @@ class Recipe:
     @classmethod
     def for_learning(cls, source: LakeSource, layers: Iterable[AddLayer] = ()) -> Recipe:
         """Adds what generalising needs, unless the source has decided it."""
-        recipe, given = cls.of(source, layers), source if isinstance(source, Mapping) else {}
+        given = dict(source) if isinstance(source, Mapping) else {}
+        if given.get("observe_fog"):
+            given.setdefault("observation", "egocentric")
+        if given.keys() & {"num_maps", "first_map"}:
+            given.setdefault("regenerate_on_reset", True)
+        recipe = cls.of(given or source, layers)
         if recipe.core["split"] is not None:
             checks.refuse("split", recipe.core["split"], "unset: training uses both sides itself")
         kinds = [kind for kind, _ in recipe.layers]

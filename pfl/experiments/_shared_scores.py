@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import GOAL
 from pfl.oracle._policies import as_chances
 
 
@@ -32,7 +31,7 @@ def evaluate_shared(policy: Any, env: Any, maps: int = 1000, seed: int = 0) -> d
         while env.agents:
             seen, paid, *_ = env.step({a: players[a](a, seen[a]) for a in env.agents})
             returns[number] += [paid.get(agent, 0.0) for agent in agents]
-        wins += sum(env._tile_at(state) == GOAL for state in env.positions.values())
+        wins += sum(map(env._crowd.won, range(len(agents))))
     return {
         "lakes": maps,
         "success": wins / returns.size,

@@ -1,5 +1,6 @@
 """Train an SB3 baseline, and score it on layouts that it never saw."""
 
+import inspect
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -37,8 +38,6 @@ class Training:
     def checked(
         cls, algorithm: str, steps: int, n_envs: int, test_maps: int, overrides: Any
     ) -> "Training":
-        import inspect
-
         algorithm = checks.choice("algorithm", str(algorithm).lower(), tuple(ALGORITHMS))
         known = set(inspect.signature(algorithm_class(algorithm)).parameters)
         known -= {"policy", "env", "seed", "device", "_init_setup_model"}
@@ -106,26 +105,23 @@ def run(
     shared: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    from pfl.experiments._learning import learn, save_model
+    from pfl.experiments._learning import learn, one_thread, save_model
 
-    began, envs = time.perf_counter(), _training_envs(recipe, training, seed, shared)
-    envs.reset()  # bad settings must fail before a folder is claimed for them
-    recipe.build("test").reset(seed=0)
+    began, model = time.perf_counter(), untrained_model(recipe, training, seed, shared)
     settings = {**asdict(training), "seed": seed, "lake": recipe.record(), "shared": shared}
     claim_folder(out, *_RUN, settings)
     if (out / "score.json").exists():
         return read_versioned(out / "score.json", *_SCORE)
 
-    kind, checkpoint = algorithm_class(training.algorithm), out / "checkpoint.zip"
-    with progress_bar(training.algorithm.upper(), training.steps, progress) as report:
-        model = learn(
-            kind, envs, training.hyperparameters, training.steps, seed, checkpoint, report
-        )
-    save_model(model, out / "model.zip")
-    if shared:
-        test = _shared_scores(model, recipe, training, shared)
-    else:
-        test = _exact_scores(model, recipe, training, out)
+    checkpoint = out / "checkpoint.zip"
+    with one_thread():
+        with progress_bar(training.algorithm.upper(), training.steps, progress) as report:
+            model = learn(model, training.steps, checkpoint, report)
+        save_model(model, out / "model.zip")
+        if shared:
+            test = _shared_scores(model, recipe, training, shared)
+        else:
+            test = _exact_scores(model, recipe, training, out)
     if model.pfl_curve:
         write_csv(out / "curve.csv", model.pfl_curve)
         plot_curve(out / "curve.png", model.pfl_curve, training.algorithm.upper(), test)
@@ -146,14 +142,21 @@ def scored_maps(recipe: Recipe, training: Training) -> int:
     return 1 if recipe.is_fixed else training.test_maps
 
 
-def _training_envs(recipe: Recipe, training: Training, seed: int, shared: Any) -> Any:
+def untrained_model(recipe: Recipe, training: Training, seed: int, shared: Any = None) -> Any:
+    """Bad settings fail here, before a folder is claimed for them."""
     from pfl import sb3
+    from pfl.experiments._learning import new_model, one_thread
 
+    for split in ("train", "test"):
+        recipe.build(split).reset(seed=0)
     stack = recipe.build("train")
-    if not shared:
-        return sb3.make_vec_env(training.n_envs, seed, stack=stack)
-    arguments = {"max_cycles": recipe.time_limit, **shared}
-    return sb3.make_shared_vec_env(training.n_envs, seed, stack=stack, **arguments)
+    if shared:
+        arguments = {"max_cycles": recipe.time_limit, **shared}
+        envs = sb3.make_shared_vec_env(training.n_envs, seed, stack=stack, **arguments)
+    else:
+        envs = sb3.make_vec_env(training.n_envs, seed, stack=stack)
+    with one_thread():
+        return new_model(algorithm_class(training.algorithm), envs, training.hyperparameters, seed)
 
 
 def _exact_scores(model: Any, recipe: Recipe, training: Training, out: Path) -> dict[str, Any]:

@@ -13,28 +13,33 @@ def blocked_agents(
 
     `targets` says where each playing agent's move would end, after slips and warps.
     """
-    moves = {(positions[agent], target) for agent, target in targets.items()}
-    blocked: set[int] = set()
+    origins, ends = [positions[agent] for agent in targets], targets.values()
+    moves = set(zip(origins, ends))
+    swaps = {move for move in moves.intersection(zip(ends, origins)) if move[0] != move[1]}
+    blocked = (
+        {a for a, move in zip(targets, zip(origins, ends)) if move in swaps} if swaps else set()
+    )
+    if len(set(ends)) == len(targets):
+        return blocked  # nobody else wants the tile that a blocked agent keeps
+
     stayers: list[int] = []
     claims: dict[int, list[int]] = {}
-    for agent, target in targets.items():
-        if target == positions[agent]:
+    for agent, origin, end in zip(targets, origins, ends):
+        if end == origin or agent in blocked:
             stayers.append(agent)
-        elif (target, positions[agent]) in moves:  # a swap
-            blocked.add(agent)
-        elif target in claims:
-            claims[target].append(agent)
-        elif not holds_many(target):
-            claims[target] = [agent]
+        elif end in claims:
+            claims[end].append(agent)
+        elif not holds_many(end):
+            claims[end] = [agent]
 
     for rivals in claims.values():
         if len(rivals) > 1:
             winner = rivals.pop(int(uniform() * len(rivals)))
             blocked.update(rivals)
+            stayers += rivals
             rivals[:] = [winner]
 
     # Whoever stays keeps their tile, which stops its winner, who keeps theirs, and so on.
-    stayers += blocked
     while stayers:
         for winner in claims.pop(positions[stayers.pop()], ()):
             blocked.add(winner)

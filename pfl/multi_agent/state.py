@@ -1,13 +1,11 @@
 """The whole shared lake as one vector, for centralised critics."""
 
-from collections.abc import Sequence
-
 import gymnasium as gym
 import numpy as np
 
 from pfl.core.catalogue import Catalogue
 from pfl.core.grid import Array
-from pfl.core.view import View
+from pfl.multi_agent.crowd import Crowd
 
 
 def state_space(catalogue: Catalogue, agents: int) -> gym.spaces.Box:
@@ -19,11 +17,10 @@ def state_space(catalogue: Catalogue, agents: int) -> gym.spaces.Box:
     return gym.spaces.Box(low, high)
 
 
-def state_vector(
-    view: View, letters: str, positions: Sequence[int], finished: Sequence[bool], elapsed: float
-) -> Array:
-    planes = view.tiles[0] == np.frombuffer(letters.encode(), np.uint8)[:, None]
-    row, col = np.divmod(positions, view.shape[1])
-    agents = np.stack([row / view.shape[0], col / view.shape[1], finished], axis=1)
+def state_vector(crowd: Crowd, elapsed: float) -> Array:
+    view = crowd.view([0])
+    planes = view.tiles[0] == np.frombuffer(crowd.stack.letters.encode(), np.uint8)[:, None]
+    row, col = np.divmod(crowd.positions, view.shape[1])
+    agents = np.stack([row / view.shape[0], col / view.shape[1], crowd.done], axis=1)
     parts = (planes.ravel(), view.goal_values[0], agents.ravel(), [min(elapsed, 1)])
     return np.concatenate(parts, dtype=np.float32)

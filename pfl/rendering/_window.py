@@ -1,6 +1,7 @@
 """A scene in a pygame window."""
 
 import os
+import sys
 from typing import Any
 
 from pfl.core.scene import RENDER_FPS, Scene
@@ -12,6 +13,8 @@ _MAX_WINDOW_SIDE = 1024
 def load_pygame() -> Any:
     """pygame with its display started, on SDL's dummy driver if there is no screen."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or SDL complains as it looks for one
     import pygame
 
     try:

@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from pfl.core import checks
-from pfl.core.grid import GOAL, Array
+from pfl.core.grid import Array
 from pfl.core.limits import MAX_ENVS
 from pfl.multi_agent.parallel import SharedLake
 from pfl.sb3._base import LakeVecEnv
@@ -58,7 +58,7 @@ class _SharedVecEnv(LakeVecEnv):
         self._lengths += 1
         for lake, slots in zip(self._lakes, self._slots, strict=True):
             seen, paid, _, _, told = lake.step({a: actions[slots[a]] for a in lake.agents})
-            for (agent, slot), finished in zip(slots.items(), lake._done, strict=True):
+            for (agent, slot), finished in zip(slots.items(), lake._crowd.done, strict=True):
                 if agent in seen:
                     self._seen[slot], rewards[slot] = seen[agent], paid[agent]
                     self._returns[slot] += paid[agent]
@@ -66,9 +66,8 @@ class _SharedVecEnv(LakeVecEnv):
                     {**told.get(agent, {}), "finished": finished, "TimeLimit.truncated": False}
                 )
             if not lake.agents:
-                for agent, state in lake.positions.items():
-                    slot, won = slots[agent], lake._tile_at(state) == GOAL
-                    cut_short = not infos[slot]["finished"]
+                for rank, slot in enumerate(slots.values()):
+                    won, cut_short = lake._crowd.won(rank), not infos[slot]["finished"]
                     infos[slot] |= self._end_episode(slot, self._seen[slot].copy(), cut_short, won)
                     dones[slot] = True
                 self._reset_lake(lake, slots, None, None)

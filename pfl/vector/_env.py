@@ -252,7 +252,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             return self._stack.observe(self._view(envs))
         if (seen := self._shelf.block.tables.observation) is not None:
             return seen.take(self._position[envs]).astype(np.int64)
-        return self.s[envs]
+        return (self._position - self._origin)[envs]
 
     def _info(self, mask: Array | None) -> dict[str, Any]:
         """The infos of the envs in `mask`, or of all, each with Gymnasium's `_name` mask."""

@@ -1,0 +1,90 @@
+import csv
+import json
+import os
+import signal
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy import stats
+from typer.testing import CliRunner
+
+pytest.importorskip("stable_baselines3")
+from pfl.cli import app
+from pfl.experiments import ablate
+from pfl.wrappers import Sleighs
+from tests.experiments.stopping import file_size_limit, stop_when
+from tests.support import ROOT, Lava, lakes, make, run_pfl
+
+SMALL = {"steps": 256, "n_envs": 2, "test_maps": 30, "workers": 1, "progress": False}
+
+
+def test_differences_are_paired_by_lake_and_seed(tmp_path):
+    lake = {"mirror_prob": 0.5, "width": 5, "height": 5}
+    summary = ablate(tmp_path, lake, remove=["MirrorIce"], add=[partial(Sleighs, pairs=2)], **SMALL)
+    base, plain, sleighs = summary
+    assert [row["variant"] for row in summary] == ["base", "without MirrorIce", "with Sleighs"]
+    assert plain["best_success"] == 1 > base["best_success"]
+    assert plain["best_difference"] == pytest.approx(1 - base["best_success"])
+    test_lakes = lakes(make(map_seed=0, split="test", sleigh_pair_count=2, **lake), 30)
+    paired = np.array([not lake.redrawn for lake in test_lakes])
+    assert sleighs["unpaired_lakes"] == (~paired).sum() > plain["unpaired_lakes"] == 0
+
+    tidy = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
+    success = np.array([float(row["success"]) for row in tidy]).reshape(3, 3, 30)[..., paired]
+    interval = stats.ttest_rel(success[:, 2].mean(1), success[:, 0].mean(1)).confidence_interval()
+    assert (sleighs["low"], sleighs["high"]) == pytest.approx(interval)
+    assert json.loads((tmp_path / "summary.json").read_text())["variants"] == summary
+    assert (tmp_path / "differences.png").stat().st_size > 5000
+
+
+def test_by_default_each_feature_goes_in_turn(tmp_path):
+    lake = {"hole_reward": -1, "observation": "egocentric", "observe_fog": True, "emit_map": True}
+    summary = ablate(tmp_path, lake, layers=[Lava], seeds=1, **SMALL)
+    names = [row["variant"].removeprefix("without ") for row in summary]
+    assert names == ["base", "FogOfWar", "Lava", "StepRewards"]
+    with pytest.raises(ValueError, match="nothing to ablate"):
+        ablate(tmp_path / "other", **SMALL)
+
+
+def test_a_stopped_study_keeps_its_runs_and_its_settings(tmp_path):
+    layer = f"{ROOT / 'examples' / 'custom_layer.py'}:Wind"
+    options = "--seeds 3 --steps 2048 --n-envs 2 --test-maps 5"
+    arguments = ["ablate", "--out", str(tmp_path), "--layer", layer, *options.split()]
+
+    def finished():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/score.json")}
+
+    stop_when(finished, signal.SIGKILL, *arguments, "--workers", 2)
+    first = finished()
+    assert "Traceback" not in stop_when(
+        lambda: finished() != first, signal.SIGINT, *arguments, "--workers", 1
+    )
+    failed = run_pfl(*arguments, "--workers", 1, preexec_fn=file_size_limit(20_000))
+    assert failed.stderr.endswith("File too large\n")
+    assert len(finished()) < 6
+    result = CliRunner().invoke(app, [*arguments, "--workers", "1"], catch_exceptions=False)
+    assert "without Wind" in result.output
+    assert len(finished()) == 6
+    assert first.items() <= finished().items()
+    with pytest.raises(ValueError, match="hole_prob was 0.2, now 0.1"):
+        CliRunner().invoke(app, [*arguments, "--set", "hole_prob=0.1"], catch_exceptions=False)
+
+
+def test_ray_runs_the_same_study_on_loopback(tmp_path, monkeypatch):
+    ray, psutil = pytest.importorskip("ray"), pytest.importorskip("psutil")
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    addresses, wait = set(), ray.wait
+
+    def watching_wait(pending):
+        for process in (me := psutil.Process(os.getpid()), *me.children(recursive=True)):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                addresses.update(
+                    c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"
+                )
+        return wait(pending)
+
+    monkeypatch.setattr(ray, "wait", watching_wait)
+    study = partial(ablate, lake={"mirror_prob": 0.3}, seeds=1, **SMALL)
+    assert study(tmp_path / "ray", backend="ray") == study(tmp_path / "joblib")
+    assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}

@@ -1,0 +1,138 @@
+import json
+import signal
+
+import numpy as np
+import pytest
+
+minari = pytest.importorskip("minari")
+from pfl.experiments import collect, episode_blueprint
+from tests.experiments.stopping import file_size_limit, stop_when
+from tests.support import FIXTURES, ROOT, make, run_pfl, stack
+
+LAKE = {
+    "regenerate_on_reset": 5,
+    "max_episode_steps": 12,
+    "permute_obs": True,
+    "permute_actions": True,
+}
+
+
+@pytest.fixture(autouse=True)
+def _own_datasets(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+
+
+def collected(name, lake=LAKE, **options):
+    collect(name, lake, progress=False, **options)
+    return minari.load_dataset(name)
+
+
+def assert_replays(dataset):
+    for episode in dataset:
+        env = make(fixed_map=episode_blueprint(dataset, episode.id), emit_q_star=True)
+        observation, info = env.reset()
+        steps = [env.step(action) for action in episode.actions]
+        assert episode.observations.tolist() == [observation, *(step[0] for step in steps)]
+        assert episode.rewards.tolist() == [step[1] for step in steps]
+        assert episode.terminations.tolist() == [step[2] for step in steps]
+        assert episode.terminations[-1] or episode.truncations[-1]
+        np.testing.assert_allclose(
+            episode.infos["q_star"], [info["q_star"], *(s[4]["q_star"] for s in steps)]
+        )
+
+
+def test_episodes_replay_on_their_recovered_lakes():
+    dataset = collected("lake/a-v0", streams=2, steps=300)
+    assert dataset.total_steps == sum(len(episode.actions) for episode in dataset) == 600
+    assert_replays(dataset)
+    numbers = [episode.infos["map_index"][0] for episode in dataset]
+    assert len(set(numbers[:5])) == len(set(numbers[:10])) - 1 == 1
+    env = dataset.recover_environment()
+    env.reset(options={"map_index": numbers[-1]})
+    assert json.loads(json.dumps(env.unwrapped.lake.blueprint())) == episode_blueprint(
+        dataset, len(dataset) - 1
+    )
+    assert "lake/a-v0" in minari.list_local_datasets()
+
+
+def test_a_stored_dataset_still_opens():
+    dataset = minari.MinariDataset(FIXTURES / "v1" / "dataset-v0" / "data")
+    assert dataset.total_steps == 20
+    assert_replays(dataset)
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "early", "late"),
+    [("random", 0, 0), ("expert", 1, 1), ("ramp", 0, 1), ("lake-ramp", 0, 1)],
+)
+def test_behaviours(behaviour, early, late):
+    episodes = list(collected("a-v0", behaviour=behaviour, steps=1500))
+    parts = (
+        (episodes[::5], episodes[4::5])
+        if behaviour == "lake-ramp"
+        else (episodes[:20], episodes[-20:])
+    )
+    for part, expert in zip(parts, (early, late), strict=True):
+        optimal = [
+            q[a] > q.max() - 1e-9
+            for e in part
+            for q, a in zip(e.infos["q_star"], e.actions, strict=False)
+        ]
+        assert np.mean(optimal) > 0.9 if expert else np.mean(optimal) < 0.55
+
+
+def test_a_hand_built_stack_and_the_seed():
+    env = stack(["Wind", "Grid"])
+    first, second = (collected(f"a-v{seed}", env, steps=50, seed=seed)[0] for seed in (0, 1))
+    assert first.observations[0] in env.observation_space
+    assert first.actions.tolist() != second.actions.tolist()
+
+
+def test_ids_cannot_leave_the_folder_and_datasets_are_not_overwritten():
+    with pytest.raises(ValueError, match="dataset id"):
+        collect("../a-v0")
+    collected("a-v0", steps=10)
+    with pytest.raises(ValueError, match="steps was 10, now 11"):
+        collected("a-v0", steps=11)
+
+
+def test_a_stopped_job_stays_readable_and_resumes_to_the_same_data(tmp_path, monkeypatch):
+    config = ROOT / "examples" / "in_context.toml"
+    arguments = ["collect", "a-v0", "--config", config, "--streams", 12, "--steps", 1000]
+
+    def saved():
+        path = tmp_path / "a-v0" / "data" / "metadata.json"
+        return json.loads(path.read_text())["total_steps"] if path.exists() else 0
+
+    def actions(name):
+        return np.concatenate([episode.actions for episode in minari.load_dataset(name)])
+
+    stop_when(saved, signal.SIGKILL, *arguments)
+    before = len(actions("a-v0"))
+    assert "Traceback" not in stop_when(lambda: saved() > before, signal.SIGINT, *arguments)
+    assert run_pfl(*arguments, preexec_fn=file_size_limit(20_000)).stderr.endswith("too large\n")
+    assert before < len(actions("a-v0")) == saved() < 12_000
+    assert run_pfl(*arguments).returncode == 0
+
+    lake = {**LAKE, "regenerate_on_reset": 20, "max_episode_steps": 30}
+    collected("whole-v0", lake, streams=12, steps=1000)
+    assert np.array_equal(actions("a-v0"), actions("whole-v0"))
+
+
+def test_resuming_in_the_middle_of_a_stream(monkeypatch):
+    from pfl.experiments._minari_files import write_json
+
+    def failing_write(path, metadata):
+        if metadata["total_episodes"] > 10:
+            raise OSError("disk full")
+        write_json(path, metadata)
+
+    whole = collected("whole-v0", steps=300)
+    monkeypatch.setattr("pfl.experiments._collect._SHARD_EPISODES", 7)
+    with monkeypatch.context() as patch:
+        patch.setattr("pfl.experiments._minari_files.write_json", failing_write)
+        with pytest.raises(OSError, match="disk full"):
+            collected("a-v0", steps=300)
+    assert len(list(minari.load_dataset("a-v0"))) == 7
+    resumed = collected("a-v0", steps=300)
+    assert [e.observations.tolist() for e in resumed] == [e.observations.tolist() for e in whole]

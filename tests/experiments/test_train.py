@@ -1,0 +1,99 @@
+import csv
+import json
+import signal
+
+import pytest
+from typer.testing import CliRunner
+
+pytest.importorskip("stable_baselines3")
+from pfl.cli import app
+from pfl.experiments import load_model, train
+from pfl.oracle import evaluate
+from tests.experiments.stopping import file_size_limit, stop_when
+from tests.support import ROOT, make, run_pfl, stack
+
+SMALL = {"steps": 512, "n_envs": 4, "test_maps": 10, "progress": False}
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_ppo_learns_and_its_score_is_the_saved_models(tmp_path):
+    score = train(tmp_path, steps=40_000, test_maps=100, progress=False)
+    assert score["success"] > score["random_success"] + 0.3
+    env = make(map_seed=0, split="test", observation="egocentric")
+    assert evaluate(load_model(tmp_path), env, 100).success.mean() == pytest.approx(
+        score["success"]
+    )
+    assert json.loads((tmp_path / "score.json").read_text()) == score
+    names = "curve.csv curve.png lakes.csv model.zip run.json score.json"
+    assert sorted(path.name for path in tmp_path.iterdir()) == names.split()
+
+
+def test_each_option_changes_the_run_and_a_rerun_does_not(tmp_path):
+    changes = [
+        {},
+        {"algorithm": "a2c"},
+        {"algorithm": "dqn"},
+        {"seed": 1},
+        {"n_envs": 2},
+        {"steps": 1024},
+        {"test_maps": 11},
+        {"hyperparameters": {"learning_rate": 0.01}},
+        {"lake": stack(["Wind"])},
+        {"lake": {"fixed_map": ["SFG", "FHF"], "observation": "index"}},
+        {"lake": {"observation": "grid", "observe_fog": True}},
+        {},
+    ]
+    scores = [train(tmp_path / str(n), **SMALL | c)["success"] for n, c in enumerate(changes)]
+    assert scores[0] == scores[-1]
+    assert len(set(scores)) == len(changes) - 1
+
+
+def test_a_finished_run_is_kept_and_bad_settings_claim_no_folder(tmp_path):
+    score = train(tmp_path / "a", **SMALL)
+    assert train(tmp_path / "a", **SMALL) == score
+    with pytest.raises(ValueError, match="seed was 0, now 1"):
+        train(tmp_path / "a", **SMALL, seed=1)
+    for change in (
+        {"lake": {"hole_prob": 1}},
+        {"hyperparameters": {"gama": 1}},
+        {"hyperparameters": {"n_steps": "x"}},
+    ):
+        with pytest.raises(
+            (ValueError, RuntimeError), match="hole_prob|did you mean 'gamma'|n_steps"
+        ):
+            train(tmp_path / "b", **SMALL, **change)
+    assert not (tmp_path / "b").exists()
+
+
+def test_the_command_with_several_agents_and_a_users_layer(tmp_path):
+    options = "--agents 2 --rewards team --steps 512 --n-envs 2 --test-maps 5 --hyper gamma=0.5"
+    layer = f"{ROOT / 'examples' / 'custom_layer.py'}:Wind(prob=0.4)"
+    arguments = ["train", "--out", str(tmp_path), "--layer", layer, *options.split()]
+    assert "solo expert" in CliRunner().invoke(app, arguments, catch_exceptions=False).output
+    settings = json.loads((tmp_path / "run.json").read_text())["settings"]
+    assert settings["lake"]["layers"]["Wind"]["prob"] == 0.4
+    assert (load_model(tmp_path).gamma, load_model(tmp_path).n_envs) == (0.5, 4)
+
+
+def test_a_stopped_run_resumes_from_its_checkpoint(tmp_path):
+    arguments = ["train", "--out", tmp_path, "--steps", 20_480, "--test-maps", 5]
+    checkpoint = tmp_path / "checkpoint.zip"
+    stop_when(checkpoint.exists, signal.SIGKILL, *arguments)
+    first = checkpoint.stat().st_ino
+    errors = stop_when(lambda: checkpoint.stat().st_ino != first, signal.SIGINT, *arguments)
+    assert "Traceback" not in errors
+    kept = checkpoint.read_bytes()
+    failed = run_pfl(*arguments, preexec_fn=file_size_limit(20_000))
+    assert failed.stderr.endswith("checkpoint.zip: File too large\n")
+    assert checkpoint.read_bytes() == kept
+
+    checkpoint.with_name("earlier.zip").write_bytes(kept)
+    assert train(tmp_path, steps=20_480, test_maps=5, progress=False)["steps"] == 20_480
+    model = load_model(tmp_path)
+    earlier = type(model).load(tmp_path / "earlier.zip").pfl_curve
+    assert model.pfl_curve[: len(earlier)] == earlier != []
+    steps = [int(row["steps"]) for row in rows(tmp_path / "curve.csv")]
+    assert steps == sorted(set(steps))

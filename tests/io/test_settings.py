@@ -1,0 +1,68 @@
+import pytest
+
+from pfl._io.settings import gather_settings
+
+EXPECTED = {"mirror_prob": 0.3, "width": 10, "fog_of_war": False, "emit_map": True}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "a.toml",
+            "# c\r\nmirror_prob = 0.3 \r\n\r\nwidth = 10\r\nfog_of_war = False\r\nemit_map = 1",
+        ),
+        ("a.toml", 'mirror_prob = "0,3"\nwidth = "10"\nfog_of_war = "False"\nemit_map = true'),
+        ("a.yaml", "mirror_prob: 3e-1\nwidth: 010  # not octal\nfog_of_war: no\nemit_map: 'TRUE'"),
+        ("a.yml", "mirror_prob: 0,3\nwidth: 10.0\nfog_of_war: 0\nemit_map: True"),
+        (
+            "a.json",
+            '{"mirror_prob": "0.3", "width": 10, /* c */ "fog_of_war": "false", "emit_map": True,}',
+        ),
+    ],
+)
+def test_configs_as_people_save_them(tmp_path, name, text, encoding):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    assert repr(gather_settings(tmp_path / name)) == repr(EXPECTED)
+
+
+def test_pairs_are_typed_and_win_over_the_config(tmp_path):
+    (tmp_path / "a.toml").write_text("width = 5\nheight = 6")
+    pairs = "width=7 split=None start_pos=[9,14] slippery_success_rate=1/4 observation=Grid"
+    assert gather_settings(tmp_path / "a.toml", [*pairs.split(), "fixed_map=[SF, HG]"]) == {
+        "width": 7,
+        "height": 6,
+        "split": None,
+        "start_pos": [9, 14],
+        "slippery_success_rate": 0.25,
+        "observation": "grid",
+        "fixed_map": {"board": ["SF", "HG"]},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("true", True), ("False", False), ("20", 20), ("20.0", 20)]
+)
+def test_a_flag_that_may_be_a_count(text, value):
+    assert gather_settings(None, [f"regenerate_on_reset={text}"]) == {"regenerate_on_reset": value}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("miror_prob: 0.3", "did you mean 'mirror_prob'"),
+        ("emit_map: maybe", "True or False"),
+        ("emit_map: 2", "True or False"),
+        ("max_tries: 10,000", "thousands"),
+        ("max_tries: '10.000'", "thousands"),
+        ("width: 7.5", "whole number"),
+        ("start_pos: 1,2", "flat index"),
+        ("hole_prob: lots", "number"),
+        ("hole_prob: 1.5", "probability"),
+    ],
+)
+def test_errors_name_the_file_and_the_line(tmp_path, line, message):
+    (tmp_path / "a.yaml").write_text(f"height: 8\n\n{line}\n")
+    with pytest.raises(ValueError, match=f"a.yaml: line 3: .*{message}"):
+        gather_settings(tmp_path / "a.yaml")
