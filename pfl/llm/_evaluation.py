@@ -222,11 +222,13 @@ def fingerprint(tasks: Iterable[Task]) -> str:
 
 def _claim(folder: Path, journal: Journal, settings: Mapping[str, Any]) -> None:
     manifest = folder / "run.json"
-    if manifest.exists() and all(map(_failed, journal)):
+    results = {journal.path, folder / "summary.json", folder / "report.html"}
+    spent = results if journal.path.exists() else set()
+    if set(folder.glob("*")) - spent == {manifest} and all(map(_failed, journal)):
         # Nothing was achieved here, say under a misspelt model name, so the settings may change.
         read_versioned(manifest, _KIND, _VERSION)
-        for name in (journal.path.name, "summary.json", "report.html", manifest.name):
-            (folder / name).unlink(missing_ok=True)
+        for path in (*spent, manifest):
+            path.unlink(missing_ok=True)
     claim_folder(folder, _KIND, _VERSION, settings)
 
 

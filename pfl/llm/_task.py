@@ -30,7 +30,11 @@ from pfl.preset import ProceduralFrozenLakeEnv, setting_names
 
 ROW_VERSION = 1
 TERRAIN_SETTINGS = frozenset(inspect.signature(LakeEnv).parameters)
-LAYER_SETTINGS = frozenset(setting_names()) - TERRAIN_SETTINGS
+# A task is one lake, and its observation is the text.
+UNUSED_SETTINGS = frozenset(
+    ("regenerate_on_reset", "num_maps", "first_map", "observation", "observe_fog")
+)
+LAYER_SETTINGS = frozenset(setting_names()) - TERRAIN_SETTINGS - UNUSED_SETTINGS
 DEFINING_COLUMNS = LAYER_SETTINGS | {"board", "blueprint", "seed", "size", "p", "max_steps"}
 
 

@@ -12,7 +12,7 @@ from pfl.core.lake import Lake
 from pfl.core.lift import core_of
 from pfl.core.routes import start_hops
 from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS, MAX_TASKS
-from pfl.llm._task import LAYER_SETTINGS, Task
+from pfl.llm._task import LAYER_SETTINGS, UNUSED_SETTINGS, Task
 from pfl.preset import ProceduralFrozenLakeEnv
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -28,7 +28,7 @@ _NOT_FOR_TASKS = {
     "split": "both splits are made",
     "map_seed": "use seed",
     "max_episode_steps": "use max_steps",
-    "regenerate_on_reset": "each task is one lake",
+    **dict.fromkeys(UNUSED_SETTINGS, "each task is one lake, seen as text"),
 }
 
 

@@ -1,11 +1,10 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from pfl.llm import parse_action, parse_actions
 
 WORDS = ["left", "down", "right", "up"]
-quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 markup = st.sampled_from(["```", "`", "<answer>", "</answer>", "\n", " ", ".", ",", "x", *WORDS])
 thoughts = st.sampled_from(["<think>", "</think>"])
 
@@ -71,14 +70,12 @@ def test_hostile_replies_finish(piece):
     assert parse_action(piece * 200_000) is None
 
 
-@quick
 @given(st.lists(markup | thoughts).map("".join) | st.text())
 def test_an_action_is_a_word_of_the_reply(text):
     action = parse_action(text)
     assert action is None or WORDS[action] in text.lower()
 
 
-@quick
 @given(st.text(st.characters(exclude_characters="`<")), st.lists(markup), st.integers(0, 3))
 def test_the_last_word_wins_over_prose_and_thoughts(prose, thought, action):
     hidden = f"<think>{''.join(thought)}</think>"

@@ -1,17 +1,15 @@
 import json
 from functools import cache
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from pfl.llm import Task, TextLake, make_tasks
 from tests.llm.server import route
-
-REFERENCE = Path(__file__).parents[3] / "shared" / "reference" / "text_tasks.jsonl"
+from tests.support import reference
 
 
 def frozen_lake(task):
@@ -31,9 +29,8 @@ def best_chance(task):
     return chance("".join(task.board).index("S"), task.max_steps)
 
 
-@pytest.mark.skipif(not REFERENCE.exists(), reason="the reference boards are not in this clone")
 def test_rllm_rows_give_rllms_boards():
-    rows = [json.loads(line) for line in REFERENCE.read_text().splitlines()]
+    rows = reference("text_tasks.jsonl")
     assert len(rows) == 100
     for row in rows:
         task = Task.from_row({name: row[name] for name in ("seed", "size", "p")})
@@ -105,7 +102,6 @@ names = st.sampled_from(["board", "blueprint", "seed", "size", "p", "is_slippery
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(st.dictionaries(names, anything, max_size=2))
 def test_any_row_is_refused_or_survives_a_round_trip(row):
     try:

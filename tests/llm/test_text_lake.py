@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers import TimeLimit
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -173,7 +173,6 @@ def test_the_prompt_can_be_replaced_extended_or_dropped():
     assert [message["role"] for message in started(system_prompt="").messages] == ["user"]
 
 
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 10**6), st.lists(st.integers(0, 4), min_size=1, max_size=15))
 def test_it_plays_like_the_stack_beneath(seed, actions):
     def stack():

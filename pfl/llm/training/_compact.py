@@ -34,7 +34,8 @@ def grpo_loss(run: Run, step: int) -> tuple[torch.Tensor, dict[str, float]]:
     visits = [visit for play in plays for visit in sampler.visits[play]]
     returns = [value for play in plays for value in play.returns(config.discount)]
     log_probs = torch.cat(sampler.log_probs)
-    weights = advantage_weights(*np.array(visits).T, np.array(returns))
+    prompts, actions = np.array(visits).T
+    weights = advantage_weights(prompts, actions, np.array(returns))
     gain = (torch.from_numpy(weights).to(log_probs) * log_probs).sum(dim=1).mean()
     entropy = -(log_probs.exp() * log_probs).sum(dim=1).mean()
     figures = outcome_figures(plays) | {"entropy": entropy.item(), "prompts": len(log_probs)}

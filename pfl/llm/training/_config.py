@@ -113,9 +113,9 @@ def resolved(config: TrainConfig, has_gpu: bool) -> Any:
         raise ValueError("free replies and trl options need engine='trl'")
     tiny, compact = config.model == TINY, engine == "compact"
     defaults: dict[str, Any] = {
-        "steps": 400 if tiny else 250,
+        "steps": 300 if tiny else 250,
         "batch_size": 8 if tiny else 4,
-        "group_size": (32 if tiny else 64) if compact else 8,
+        "group_size": (16 if tiny else 64) if compact else 8,
         "learning_rate": 2e-3 if tiny else 3e-4 if config.constrained else 2e-5,
         "entropy_bonus": 0.06 if config.constrained else 0.0,
     }

@@ -89,7 +89,7 @@ def reads_trees(model: Any) -> bool:
         return False
     rounding = 1e-3 if model.dtype == torch.float32 else 5e-2
     error = float((first[1] - expected).norm() / expected.norm())
-    return error < rounding and torch.allclose(first[1], second[1], atol=1e-5)
+    return error < rounding and torch.equal(first[1], second[1])
 
 
 def _shared_length(a: Tokens, b: Tokens) -> int:

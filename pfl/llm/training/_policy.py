@@ -87,7 +87,7 @@ class Policy:
     def logits(self, prompts: Sequence[Tokens], *, recompute: bool = False) -> torch.Tensor:
         """(prompt, vocabulary). `recompute` trades a second forward pass for the graph's memory."""
         score = partial(self._score, self.model)
-        rows = {}
+        rows: dict[Tokens, torch.Tensor] = {}
         for pack in packs(prompts):
             scored = checkpoint(score, pack, use_reentrant=False) if recompute else score(pack)
             rows.update(zip(pack, scored.unbind(), strict=True))

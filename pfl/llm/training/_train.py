@@ -130,5 +130,5 @@ def _save(run: Run) -> None:
 
 
 def _random_success(task: Task) -> float:
-    uniform = np.full(4, 0.25)
-    return float(oracle.evaluate(lambda observation: uniform, task.make_env()).success[0])
+    uniform = np.full((len(task.board) * len(task.board[0]), 4), 0.25)
+    return float(oracle.evaluate(uniform, task.make_env()).success[0])

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from datasets import Dataset
 from transformers import PrinterCallback, TrainerCallback
-from trl import GRPOConfig, GRPOTrainer
+from trl.trainer.grpo_config import GRPOConfig
+from trl.trainer.grpo_trainer import GRPOTrainer
 
 from pfl.core import checks
 from pfl.llm._text_lake import TextLake
@@ -21,6 +22,12 @@ from pfl.llm.training._run import Run, outcome_figures
 
 _FOLDER = "trl"
 _WHOLE = "whole"  # Marks a checkpoint that was written to the end.
+_OPTIONS = [field.name for field in fields(GRPOConfig)]
+_RECOMPUTE = (  # Renamed in transformers 5.23.
+    "activation_checkpointing"
+    if "activation_checkpointing" in _OPTIONS
+    else "gradient_checkpointing"
+)
 
 
 def last_checkpoint(out: Path) -> tuple[int, Path | None]:
@@ -30,10 +37,9 @@ def last_checkpoint(out: Path) -> tuple[int, Path | None]:
 
 
 def check_options(options: Sequence[str]) -> None:
-    known = [field.name for field in fields(GRPOConfig)]
     for name in options:
-        if name not in known:
-            raise ValueError(checks.unknown_name("trl option", name, known))
+        if name not in _OPTIONS:
+            raise ValueError(checks.unknown_name("trl option", name, _OPTIONS))
 
 
 def train_with_trl(run: Run) -> None:
@@ -56,7 +62,7 @@ def train_with_trl(run: Run) -> None:
     trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
 
 
-def discounted_return(returns: list[float], **others: Any) -> list[float]:
+def discounted_return(returns: list[float | None], **others: Any) -> list[float | None]:
     return returns
 
 
@@ -81,7 +87,7 @@ def _arguments(run: Run) -> GRPOConfig:
         "scale_rewards": "none",
         "entropy_coef": config.entropy_bonus,
         "disable_dropout": True,
-        "gradient_checkpointing": run.accelerator.device.type != "cpu",
+        _RECOMPUTE: run.accelerator.device.type != "cpu",
         "use_cpu": run.accelerator.device.type == "cpu",
         "bf16": run.policy.model.dtype == torch.bfloat16,
         "seed": config.seed,
@@ -171,7 +177,7 @@ class _Rollouts(TrainerCallback):
         generator = run.generator(run.config.warm_start_steps + trainer.state.global_step + 1)
         plays = [Play(run.train_tasks[int(p)], int(generator.integers(2**31))) for p in prompts]
         torch.manual_seed(int(generator.integers(2**63)))
-        transcripts = Transcripts(run.policy, trainer.args.temperature)
+        transcripts = Transcripts(run.policy, trainer.temperature)
         with run.policy.playing():
             play_all([[play] for play in plays], run.config.text, transcripts.respond, lanes=1)
         self._figures = outcome_figures(plays)

@@ -4,6 +4,7 @@ import torch
 
 from pfl.llm._demonstrations import expert_turns
 from pfl.llm._text_lake import TextLake
+from pfl.llm.training._packing import Tokens
 from pfl.llm.training._policy import conversation_of
 from pfl.llm.training._run import Run
 
@@ -11,7 +12,8 @@ from pfl.llm.training._run import Run
 def imitation_loss(run: Run, step: int) -> tuple[torch.Tensor, dict[str, float]]:
     """Cross-entropy on the tokens of the expert's replies, and on nothing else."""
     policy, generator = run.policy, run.generator(step)
-    prefixes, targets = [], []
+    prefixes: list[Tokens] = []
+    targets: list[int] = []
     for task in run.draw_tasks(generator):
         env = TextLake(task.make_env(), **run.config.text)
         for *messages, reply in expert_turns(env, int(generator.integers(2**31))):
