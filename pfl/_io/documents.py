@@ -20,7 +20,9 @@ _TOML_SLIPS = re.compile(r"^([ \t]*+[\w-]++[ \t]*+=[ \t]*+)(True|False|TRUE|FALS
 def read_document(path: Path) -> Any:
     if path.suffix.lower() not in SUFFIXES:
         raise ValueError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}")
-    return parse_document(read_text(path), path.suffix.lower(), str(path))
+    if not (text := read_text(path)).strip():
+        raise ValueError(f"{path} is empty")
+    return parse_document(text, path.suffix.lower(), str(path))
 
 
 def parse_document(text: str, suffix: str, source: str) -> Any:
@@ -55,7 +57,7 @@ def _json(text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_unique)
     except json.JSONDecodeError as error:
-        raise ValueError(f"line {error.lineno}: {error.msg}") from None
+        raise ValueError(f"line {error.lineno} is not valid JSON ({error.msg})") from None
 
 
 def _toml(text: str) -> Any:
@@ -95,8 +97,8 @@ def _yaml(text: str) -> Any:
                 raise RecursionError
         root = yaml.compose(text, loader)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        raise ValueError(f"line {mark.line + 1 if mark else 1}: {error.problem}") from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ValueError(f"line {line} is not valid YAML ({error.problem})") from None
     except yaml.YAMLError as error:
         raise ValueError(str(error).splitlines()[0]) from None
     return None if root is None else build(root)

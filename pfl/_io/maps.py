@@ -31,7 +31,7 @@ def load_map(path: str | os.PathLike[str]) -> dict[str, Any]:
     text, suffix = read_text(path), path.suffix.lower()
     if suffix not in SUFFIXES and re.match(r"\s*(\{\s*\"|\[\s*[\"\[])", text):
         suffix = ".json"
-    if suffix not in SUFFIXES:
+    if suffix not in SUFFIXES or not text.strip():
         return as_blueprint(text, str(path))
     try:
         return as_blueprint(parse_document(text, suffix, str(path)), str(path))

@@ -1,0 +1,44 @@
+"""Redraws the pictures that need no training: python docs/make_images.py"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import pfl
+from pfl._io.pictures import contact_sheet, write_image
+from pfl.rendering import to_rgb
+from pfl.wrappers import FogOfWar, GoalRewards, MirrorIce, Sleighs
+
+IMAGES = Path(__file__).parent / "images"
+
+
+def picture(add_layers):
+    env = add_layers(pfl.LakeEnv(map_seed=6, goal_pos_prob=0.1, max_border=1))
+    env.reset(seed=0)
+    for action in np.random.default_rng(3).integers(4, size=12):
+        if env.step(action)[2]:
+            env.reset()
+    env.reset()
+    return to_rgb(env.unwrapped.scene(), 32)
+
+
+gallery = {
+    "LakeEnv": lambda env: env,
+    "MirrorIce(prob=0.3)": lambda env: MirrorIce(env, 0.3),
+    "Sleighs(pairs=2)": lambda env: Sleighs(env, 2),
+    "GoalRewards(low=0.1)": lambda env: GoalRewards(env, 0.1),
+    "FogOfWar(radius=1)": lambda env: FogOfWar(env, 1),
+    "Mirrors, sleighs and rewards": lambda env: GoalRewards(Sleighs(MirrorIce(env, 0.3), 2), 0.1),
+}
+frames = [picture(add_layers) for add_layers in gallery.values()]
+write_image(IMAGES / "gallery.png", contact_sheet(frames, list(gallery)))
+
+for name, command in {
+    "demo.gif": "demo --set map_seed=21",
+    "shared.gif": "demo --agents 3 --episodes 2 --set map_seed=21 --set fog_of_war=false",
+    "values.png": "show --values --set map_seed=4 --set mirror_prob=0.4 --set q_star_gamma=0.95",
+}.items():
+    arguments = [*command.split(), "--force", "--out", IMAGES / name]
+    subprocess.run([sys.executable, "-m", "pfl", *arguments], check=True)

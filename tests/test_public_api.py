@@ -1,0 +1,70 @@
+"""Programs written against a release keep working. Run this module to print the current API."""
+
+import importlib
+import inspect
+
+import pytest
+import typer
+
+import pfl
+from pfl.cli import app
+from tests.support import FIXTURES
+
+MODULES = "wrappers rendering vector oracle testing shared_lake_v0 sb3 experiments llm llm.training"
+
+# Users receive these, and never construct them.
+HANDED_OUT = {f"pfl.{name}" for name in ("Lake", "Lakes", "Noise", "Scene", "Tables", "View")}
+HANDED_OUT |= {"pfl.vector.VectorLakeEnv", "pfl.oracle.Evaluation"}
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    bare = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in parameters
+        if parameter.name not in ("self", "cls") and not parameter.name.startswith("_")
+    ]
+    return str(inspect.Signature(bare))
+
+
+def members(kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("pfl")]
+    if issubclass(kind, pfl.Layer) and kind is not pfl.Layer:
+        return ["planes"] if hasattr(kind, "planes") else []  # the rest are Layer's own hooks
+    names = {
+        name for base in ours for name in (*vars(base), *vars(base).get("__annotations__", ()))
+    }
+    public = {name: getattr(kind, name, None) for name in sorted(names) if name[0] != "_"}
+    return [
+        name + (signature(m) if inspect.isfunction(m) or inspect.ismethod(m) else "")
+        for name, m in public.items()
+    ]
+
+
+def commands(command, path):
+    options = sorted(name for option in command.params for name in option.opts)
+    yield from (f"{path} {name}" for name in options)
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from commands(subcommand, f"{path} {name}")
+
+
+def public_api():
+    for module_name in ("pfl", *(f"pfl.{name}" for name in MODULES.split())):
+        module = importlib.import_module(module_name)
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module_name}.{name}"
+            ours = callable(value) and value.__module__.startswith("pfl")
+            constructed = ours and path not in HANDED_OUT and not name.endswith("Error")
+            yield path + (signature(value) if constructed else "")
+            if ours and inspect.isclass(value):
+                yield from (f"{path}.{member}" for member in members(value))
+    yield from commands(typer.main.get_command(app), "$ pfl")
+
+
+def test_the_public_api_is_as_recorded():
+    pytest.importorskip("stable_baselines3")
+    assert list(public_api()) == (FIXTURES / "public_api.txt").read_text().splitlines()
+
+
+if __name__ == "__main__":
+    print(*public_api(), sep="\n")
