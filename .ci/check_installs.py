@@ -1,0 +1,71 @@
+"""Installs the committed tree as a stranger would, outside the checkout, and uses it.
+
+Usage: python .ci/check_installs.py [git] [wheel] [EXTRA ...] [lowest] [tests]
+
+With no arguments it does all but `tests`. `lowest` runs the tests on the lowest versions that
+pyproject.toml allows. `tests` runs them on the newest: start the script with another Python to try
+that one. It is too slow for CI, so run it before a release and after changing a dependency.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+TORCH = os.environ.get("TORCH", "torch==2.13.0")
+TASKS = "llm tasks --out tasks --train-size 20 --test-size 5"
+COMMANDS = {
+    "sb3": ["train --steps 2048 --test-maps 10"],
+    "data": ["collect lake-v0 --steps 100 --out datasets"],
+    "ray": ["ablate --backend ray --set mirror_prob=0.3 --seeds 1 --steps 256 --test-maps 5"],
+    "llm": [TASKS, "llm eval --tasks tasks/test.jsonl --agent expert --out eval"],
+    "llm-train": ["llm train --model tiny --steps 2 --out tiny"],
+    "parquet": [f"{TASKS} --parquet"],
+}
+NEEDS_TORCH = {"sb3", "ray", "llm-train", "lowest", "tests"}
+
+
+def check(name: str, folder: Path) -> None:
+    def run(program: str, *arguments: object, cwd: Path = folder) -> None:
+        subprocess.run(
+            [folder / "venv" / "bin" / program, *map(str, arguments)], cwd=cwd, check=True
+        )
+
+    clone = folder / "clone"
+    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+    subprocess.run(["git", "clone", "-q", ROOT, clone], check=True)
+    if name in NEEDS_TORCH:
+        run("pip", "install", "-q", TORCH)
+    if name in ("lowest", "tests"):
+        extras = PROJECT["optional-dependencies"]
+        declared = [
+            *PROJECT["dependencies"],
+            *(item for group in extras.values() for item in group),
+        ]
+        pins = [item.replace(">=", "==") for item in declared if ">=" in item and name == "lowest"]
+        run("pip", "install", "-q", f"{clone}[{','.join(extras)}]", *pins)
+        run("pytest", "-q", "-n", "auto", cwd=clone)
+        return
+    if name == "git":
+        run("pip", "install", "-q", f"git+{ROOT.as_uri()}")
+    else:
+        run("pip", "wheel", "-q", "--no-deps", clone)
+        run(
+            "pip",
+            "install",
+            "-q",
+            f"{next(folder.glob('*.whl'))}{f'[{name}]' * (name in COMMANDS)}",
+        )
+    for command in COMMANDS.get(name, ["demo", "demo --agents 3"]):
+        run("pfl", *command.split())
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["git", "wheel", *COMMANDS, "lowest"]:
+        with tempfile.TemporaryDirectory() as folder:
+            check(name, Path(folder))
+        print(f"=== {name}: works", flush=True)
