@@ -81,7 +81,7 @@ async def evaluate_async(
             with seeds derived from it.
         concurrency: Episodes under way at once.
         seed: Seeds the random agent.
-        text: `TextLake`'s options, over those in the agent's `text`, if it has any.
+        text: `TextLake`'s options, over those in the agent's `text_options`, if any.
         wrap: Applied to each task's lake, beneath `TextLake`: your own layers.
         progress: Called with the episodes finished and their total.
     """
@@ -101,7 +101,7 @@ async def evaluate_async(
             samples=checks.integer("samples", samples, 1, 100_000),
             agent=agent,
             seed=checks.integer("seed", seed),
-            text=checked_options({**getattr(agent, "text", {}), **(text or {})}),
+            text=checked_options({**_table(agent, "text_options"), **(text or {})}),
             wrap=wrap or (lambda env: env),
             journal=Journal(folder / "episodes.jsonl"),
         )
@@ -135,7 +135,7 @@ class _Run:
         agent = {"name": self.agent if isinstance(self.agent, str) else name}
         return {
             "tasks": fingerprint(all_tasks),
-            "agent": agent | getattr(self.agent, "settings", {}),
+            "agent": agent | _table(self.agent, "settings"),
             "seed": self.seed,
             "text": {name: value for name, value in self.text.items() if not callable(value)},
             "layers": [layer.name for layer in core_of(env).layers],
@@ -230,6 +230,11 @@ def _claim(folder: Path, journal: Journal, settings: Mapping[str, Any]) -> None:
         for path in (*spent, manifest):
             path.unlink(missing_ok=True)
     claim_folder(folder, _KIND, _VERSION, settings)
+
+
+def _table(agent: object, name: str) -> dict[str, Any]:
+    table = getattr(agent, name, None)
+    return dict(table) if isinstance(table, Mapping) else {}
 
 
 def _failed(episode: Mapping[str, Any]) -> bool:

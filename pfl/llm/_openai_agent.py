@@ -12,7 +12,7 @@ from pfl.core import checks
 from pfl.llm._episode import AgentUnavailableError
 from pfl.llm._text_lake import Message
 
-_LONGEST_PAUSE = 60.0
+_CONNECT_TIMEOUT, _LONGEST_PAUSE = 10.0, 60.0
 _RETRIES_WHILE_UNREACHED = 2
 _PASSING_STATUSES = (408, 409, 425, 429)
 _ADVICE = {
@@ -66,6 +66,8 @@ class OpenAIAgent:
         self._retries = checks.integer("retries", retries)
         self._key_env = api_key_env
         self._key = os.environ.get(api_key_env, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise ValueError(f"${api_key_env} holds characters that no key has; set it again")
         self._client: Any = None
         self._answered = False
         self._jitter = random.Random()
@@ -103,7 +105,10 @@ class OpenAIAgent:
     async def _request(self, messages: list[Message]) -> str:
         if self._client is None:
             self._client = self._openai.AsyncOpenAI(
-                base_url=self._base_url, api_key=self._key or "none", max_retries=0, timeout=None
+                base_url=self._base_url,
+                api_key=self._key or "none",
+                max_retries=0,
+                timeout=self._openai.Timeout(None, connect=_CONNECT_TIMEOUT),
             )
         # The client's own time-out is per read, so a server that trickles would never trip it.
         async with asyncio.timeout(self._timeout):
@@ -134,20 +139,22 @@ class OpenAIAgent:
             raise RuntimeError(f"{cause} (tried {attempt + 1} times)") from None
 
     def _describe(self, error: Exception) -> str:
+        url = self._shown_url
         if isinstance(error, TimeoutError):
-            return f"{self._shown_url} gave no reply in {self._timeout:g} s"
+            return f"{url} gave no reply in {self._timeout:g} s"
         if isinstance(error, self._openai.APIConnectionError):
-            return f"cannot reach {self._shown_url}"
+            return f"cannot reach {url} ({self._quote(str(error.__cause__ or '') or error)})"
         if not isinstance(error, self._openai.APIStatusError):
-            return f"{self._shown_url} sent something other than a chat completion"
-        body = error.body
-        said = str(
-            body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
-        )
-        if self._key:
-            said = said.replace(self._key, "[key]")  # Servers quote the key that they refuse.
-        said = " ".join(said.split())[:300]
-        return f"{self._shown_url} answered {error.status_code} for model {self.model!r}: {said}"
+            return f"{url} sent something other than a chat completion"
+        said = error.body
+        if isinstance(said, dict):
+            said = said.get("message") or said.get("detail") or said
+        return f"{url} answered {error.status_code} for model {self.model!r}: {self._quote(said)}"
+
+    def _quote(self, said: object) -> str:
+        """One short line without the key, which servers repeat when they refuse it."""
+        text = str(said).replace(self._key, "[key]") if self._key else str(said)
+        return " ".join(text.split())[:300]
 
     def _pause(self, error: Exception, attempt: int) -> float:
         pause = self._backoff * 2 ** min(attempt, 20) * self._jitter.uniform(0.75, 1.25)

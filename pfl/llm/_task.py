@@ -66,8 +66,8 @@ class Task:
     def from_row(cls, row: Mapping[str, Any]) -> "Task":
         """Reads one of our rows, or rLLM's `{seed, size, p, is_slippery, max_steps}`.
 
-        Values may be text, as in a CSV file. Empty ones take their default. `hops`,
-        `shortest_path` and `best_success` are worked out again, and other columns are ignored.
+        Values may be text, as in a CSV file. `hops`, `shortest_path` and `best_success` are
+        worked out again, and other columns are ignored.
         """
         given = _filled(row)
         if values.to_int("version", given.get("version", ROW_VERSION)) > ROW_VERSION:
@@ -166,6 +166,9 @@ def _filled(row: Mapping[str, Any]) -> dict[str, Any]:
             value = value.tolist()
         if not (values.is_none(value) or (isinstance(value, float) and math.isnan(value))):
             given[name] = value
+    for name in ("seed", "size", "p"):
+        if "board" not in given and name in row and name not in given:
+            raise ValueError(f"{name} is empty, and the row has no board to do without it")
     return given
 
 

@@ -105,7 +105,7 @@ def _json_rows(path: Path) -> Rows:
         try:
             row = parse_document(line, ".json", f"{path}: line {number}")
         except ValueError as error:
-            raise ValueError(str(error).replace(f"{number}: line 1:", f"{number}:")) from None
+            raise ValueError(str(error).replace(f"{number}: line 1 ", f"{number} ")) from None
         yield f"line {number}", row
 
 

@@ -47,7 +47,7 @@ def test_boards_in_a_cell(tmp_path, cell):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.jsonl", '{"seed": 1}\n\n{"seed": }', r"line 3: Expecting value"),
+        ("a.jsonl", '{"seed": 1}\n\n{"seed": }', r"line 3 is not valid JSON"),
         ("a.jsonl", '{"seed": 1}\n{"size": 1}', r"line 2: size must be"),
         ("a.jsonl", '{"seed": 1, "seed": 2}', r"line 1: 'seed' is given twice"),
         ("a.jsonl", '{"question": "1 + 1?"}', r"line 1: this is no task"),
@@ -59,6 +59,7 @@ def test_boards_in_a_cell(tmp_path, cell):
         ("a.csv", "seed;p\n1.234;0,8\n", r"line 2: seed .* thousands"),
         ("a.csv", 'seed,p\n1,"0.8\n2,0.5\n', r"line 3: unexpected end"),
         ("a.csv", "seed,Seed\n1,2\n", r"given twice"),
+        ("a.csv", "seed,p\n1,\n", r"line 2: p is empty"),
         ("a.csv", "1,4,0.8\n", r"no header"),
         ("a.xlsx", "", r"must end in"),
     ],

@@ -214,6 +214,8 @@ def test_a_run_stopped_in_each_phase_ends_as_if_it_had_not_been(small, tmp_path,
     seen = []
     train(tmp_path / "parts", config, lambda row, last_step: seen.append(row["step"]))
     assert seen == [6, 7, 8]
+    (tmp_path / "parts" / "summary.json").unlink()  # As if stopped after the last checkpoint.
+    train(tmp_path / "parts", config)
     assert metrics(tmp_path / "parts") == metrics(tmp_path / "whole")
     assert torch.equal(adapter(tmp_path / "parts"), adapter(tmp_path / "whole"))
     with pytest.raises(ValueError, match="seed was 0, now 1"):

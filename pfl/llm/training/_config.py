@@ -116,7 +116,7 @@ def resolved(config: TrainConfig, has_gpu: bool) -> Any:
         "steps": 300 if tiny else 250,
         "batch_size": 8 if tiny else 4,
         "group_size": (16 if tiny else 64) if compact else 8,
-        "learning_rate": 2e-3 if tiny else 3e-4 if config.constrained else 2e-5,
+        "learning_rate": 4e-3 if tiny else 3e-4 if config.constrained else 2e-5,
         "entropy_bonus": 0.06 if config.constrained else 0.0,
     }
     unset = {name: value for name, value in defaults.items() if getattr(config, name) is None}

@@ -25,7 +25,7 @@ class LocalAgent:
         seed: Seeds torch's generator, for sampling.
 
     Attributes:
-        text: The `TextLake` options that the model was trained with. `evaluate` uses them.
+        text_options: `TextLake`'s options in training. `evaluate` uses them.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class LocalAgent:
         card = read_card(folder) if folder else {}
         if max_new_tokens is None:
             max_new_tokens = card.get("max_new_tokens", 256)
-        self.text: Mapping[str, Any] = card.get("text", {})
+        self.text_options: Mapping[str, Any] = card.get("text", {})
         self.settings = {
             "model": name,
             "temperature": temperature,

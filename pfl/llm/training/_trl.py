@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from peft import load_peft_weights, set_peft_model_state_dict
 from transformers import PrinterCallback, TrainerCallback
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
@@ -43,6 +44,11 @@ def check_options(options: Sequence[str]) -> None:
 
 
 def train_with_trl(run: Run) -> None:
+    done, checkpoint = last_checkpoint(run.out)
+    if checkpoint and done == run.config.steps:  # Resumed here, the trainer would take one more.
+        weights = load_peft_weights(str(checkpoint))
+        set_peft_model_state_dict(run.policy.model, weights)
+        return
     rollouts = _Rollouts(run)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You are using 'rollout_func'")
@@ -58,7 +64,6 @@ def train_with_trl(run: Run) -> None:
     trainer.allowed_tokens = run.policy.action_tokens if run.policy.constrained else None
     trainer.rollouts = rollouts
     trainer.remove_callback(PrinterCallback)
-    _, checkpoint = last_checkpoint(run.out)
     trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
 
 
