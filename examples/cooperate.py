@@ -11,7 +11,7 @@ score = train(
     "runs/cooperate",
     {"goal_pos_prob": 0.12, "hole_prob": 0.1, "min_hops": 2, "max_episode_steps": 30},
     shared={"n_agents": 2, "goals": "consumed", "rewards": "team"},
-    steps=int(sys.argv[1]) if sys.argv[1:] else 1_500_000,
+    steps=int(sys.argv[1]) if sys.argv[1:] else 1_000_000,
     test_maps=int(sys.argv[2]) if sys.argv[2:] else 1000,
 )
 print(f"Return per agent on {score['lakes']} unseen lakes (1 if each gets a goal of its own):")

@@ -8,7 +8,7 @@ import sys
 from pfl import shared_lake_v0
 from pfl.experiments import evaluate_shared, load_model, train
 
-steps = int(sys.argv[1]) if sys.argv[1:] else 1_500_000
+steps = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
 lakes = int(sys.argv[2]) if sys.argv[2:] else 1000
 game = {"n_agents": 2, "goals": "consumed", "rewards": "zero_sum", "max_cycles": 30}
 lake = {"map_seed": 0, "hole_prob": 0.1, "observation": "egocentric"}

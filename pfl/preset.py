@@ -10,6 +10,7 @@ from pfl import wrappers
 from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.layer import Layer, Shortcut
+from pfl.core.stack import Stack
 
 PROCEDURAL_FROZENLAKE_ENV_ID = "Procedural-FrozenLake-v1"
 LAKE_ENV_ID = "pfl/Lake-v1"
@@ -20,6 +21,40 @@ def _from_core(name: str) -> Any:
     return property(
         attrgetter(f"unwrapped.{name}"), lambda self, value: setattr(self.unwrapped, name, value)
     )
+
+
+def _switch(name: str, layer: type[Layer]) -> Any:
+    return property(
+        lambda core: any(type(other) is layer for other in core.layers),
+        lambda core, on: core._switch(layer, checks.flag(name, on)),
+    )
+
+
+class _PresetCore(LakeEnv):
+    """Programs for procedural-frozenlake read and set these attributes on `env.unwrapped`."""
+
+    fog_of_war = _switch("fog_of_war", wrappers.FogOfWar)
+    emit_map = _switch("emit_map", wrappers.EmitMap)
+    emit_q_star = _switch("emit_q_star", wrappers.EmitQStar)
+    permute_obs = _switch("permute_obs", wrappers.PermuteObservations)
+    permute_actions = _switch("permute_actions", wrappers.PermuteActions)
+
+    @property
+    def q_star_gamma(self) -> float:
+        return self._gamma
+
+    @q_star_gamma.setter
+    def q_star_gamma(self, gamma: float) -> None:
+        self._gamma = checks.discount("q_star_gamma", gamma)
+        self._switch(wrappers.EmitQStar, self.emit_q_star)
+
+    def _switch(self, kind: type[Layer], on: bool) -> None:
+        stack = Stack(layer for layer in self.layers if type(layer) is not kind)
+        if on:
+            # No wrapper can be slipped into the finished stack, so it wraps a stand-in.
+            arguments = {"gamma": self._gamma} if kind is wrappers.EmitQStar else {}
+            stack = stack.plus(kind(LakeEnv(), **arguments))
+        self._restack(stack)
 
 
 class ProceduralFrozenLakeEnv(Shortcut):
@@ -79,7 +114,7 @@ class ProceduralFrozenLakeEnv(Shortcut):
     ) -> None:
         for name in unknown:
             raise ValueError(checks.unknown_name("setting", name, setting_names()))
-        core = LakeEnv(
+        core = _PresetCore(
             render_mode=render_mode,
             map_seed=map_seed,
             fixed_map=fixed_map,
@@ -121,14 +156,13 @@ class ProceduralFrozenLakeEnv(Shortcut):
 
         env: gym.Env[Any, Any] = core
 
-        def stack(layer: type[Layer], wanted: object, **arguments: Any) -> bool:
+        def stack(layer: type[Layer], wanted: object, **arguments: Any) -> None:
             nonlocal env
             if not (wanted or (fixed and fixed.needs(layer))):
-                return False
+                return
             env = outermost = layer(env, **arguments)
             if fixed:
                 fixed.load_into(fixed.lakes, outermost)  # refuses a bad entry now, not at reset
-            return True
 
         w = wrappers
         stack(w.Sleighs, pairs, pairs=pairs)
@@ -137,33 +171,22 @@ class ProceduralFrozenLakeEnv(Shortcut):
         stack(w.GoalRewards, (low, high) != (1, 1), low=low, high=high)
         stack(w.StepRewards, step or hole, step=step, hole=hole)
         stack(w.FogOfWar, fog_of_war)
-        permute_obs = stack(w.PermuteObservations, checks.flag("permute_obs", permute_obs))
-        permute_actions = stack(w.PermuteActions, checks.flag("permute_actions", permute_actions))
-        emit_map = stack(w.EmitMap, checks.flag("emit_map", emit_map))
-        emit_q_star = stack(w.EmitQStar, checks.flag("emit_q_star", emit_q_star), gamma=gamma)
+        stack(w.PermuteObservations, checks.flag("permute_obs", permute_obs))
+        stack(w.PermuteActions, checks.flag("permute_actions", permute_actions))
+        stack(w.EmitMap, checks.flag("emit_map", emit_map))
+        stack(w.EmitQStar, checks.flag("emit_q_star", emit_q_star), gamma=gamma)
         stack(w.RegenerateOnReset, every, every=every, num_maps=num_maps, first_map=first_map)
         stack(w.GridObservation, observation == "grid", fog=observe_fog)
         stack(w.EgocentricObservation, observation == "egocentric", fog=observe_fog)
         super().__init__(env)
 
-        # On the core too: programs for procedural-frozenlake read these from `env.unwrapped`.
-        for holder in (self, core):
-            vars(holder).update(
-                fog_of_war=fog_of_war,
-                emit_map=emit_map,
-                emit_q_star=emit_q_star,
-                q_star_gamma=gamma,
-                permute_obs=permute_obs,
-                permute_actions=permute_actions,
-            )
-
-    fog_of_war: bool
-    emit_map: bool
-    emit_q_star: bool
-    q_star_gamma: float
-    permute_obs: bool
-    permute_actions: bool
-
+    fog_of_war = _from_core("fog_of_war")
+    emit_map = _from_core("emit_map")
+    emit_q_star = _from_core("emit_q_star")
+    q_star_gamma = _from_core("q_star_gamma")
+    permute_obs = _from_core("permute_obs")
+    permute_actions = _from_core("permute_actions")
+    render_mode = _from_core("render_mode")
     P = _from_core("P")
     desc = _from_core("desc")
     nrow = _from_core("nrow")

@@ -6,6 +6,7 @@
 from typing import Any
 
 import pettingzoo
+from gymnasium.error import ResetNeeded
 from pettingzoo.utils import OrderEnforcingWrapper
 from pettingzoo.utils.conversions import parallel_to_aec_wrapper
 
@@ -24,6 +25,8 @@ class raw_env(parallel_to_aec_wrapper):
         super().__init__(parallel_env(*args, **kwargs))
 
     def step(self, action: Any) -> None:
+        if not getattr(self, "agents", None):
+            raise ResetNeeded("no agent is playing; call reset() before step()")
         # Checked on the agent's own turn, so that a bad action costs nobody theirs.
         agent = self.agent_selection
         if not (self.terminations[agent] or self.truncations[agent]):

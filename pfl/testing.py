@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
+from pfl.core.grid import GOAL
 from pfl.core.layer import Layer
 from pfl.core.lift import core_of, lift
 from pfl.core.noise import seed_keys
@@ -97,6 +98,10 @@ def _declarations(wrap: Wrap, settings: Mapping[str, Any]) -> None:
     block = _block(env)
     undeclared = set(block.tables.tiles.tobytes().decode()) - set(block.stack.letters)
     _require(not undeclared, f"it paints {sorted(undeclared)}, which `letters` does not list")
+    low, high = core_of(env)._catalogue.goal_range
+    goal_pay = block.tables.reward[block.tables.tiles == GOAL]
+    within = low <= goal_pay.min() and goal_pay.max() <= high
+    _require(within, f"its goals pay outside [{low}, {high}]: declare the bounds in `pays`")
     if not env.keeps_routes:
         return
     others = [other for other in block.stack.layers if other is not env]

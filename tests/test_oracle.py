@@ -109,6 +109,7 @@ def test_a_callable_that_samples_is_not_mistaken_for_a_table():
         (lambda _: 7, make(), 1, "action"),
         (np.zeros(64, int), make(observation="grid"), 1, "index observations"),
         (np.zeros(2, int), make(fixed_map=["SG"]), 5, "fixed_map"),
+        (np.zeros(64, int), gym.wrappers.FrameStackObservation(make(), 2), 1, "FrameStack"),
         (np.zeros(64, int), make(), [], "at least one"),
         (np.zeros(64, int), gym.wrappers.TransformReward(make(), abs), 1, "TransformReward"),
     ],

@@ -88,7 +88,7 @@ def test_every_argument_has_an_effect(name):
         ({"min_border": 2, "max_border": 1}, "min_border"),
         ({"min_hops": 2**20 + 1, "width": 1024, "height": 1024}, "min_hops"),
         ({"max_tries": 0}, "max_tries"),
-        ({"map_seed": -1}, "map_seed"),
+        ({"map_seed": 0.5}, "map_seed"),
         ({"render_mode": "rgb"}, "render_mode.*'rgb_array'"),
         ({"split": "dev"}, "split"),
         ({"is_slippery": "False"}, "is_slippery must be True or False"),
@@ -187,3 +187,14 @@ def test_playing_imports_nothing_but_gymnasium_and_numpy():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "pfl" in loaded
     assert not loaded & {"pygame", "scipy", "PIL", "pettingzoo", "typer", "rich", "yaml", "torch"}
+
+
+def test_attributes_can_be_switched_on_a_live_env():
+    env = ProceduralFrozenLakeEnv(fixed_map=["SFFG"])
+    env.reset(), env.step(pfl.RIGHT)
+    env.emit_q_star, env.q_star_gamma, env.unwrapped.fog_of_war = True, 0.5, False
+    env.render_mode = "ansi"
+    assert env.step(pfl.UP)[4]["q_star"].max() == 0.5
+    assert "G" in env.render()
+    env.emit_q_star, env.emit_map = False, True
+    assert list(Wind(env, prob=0).step(pfl.UP)[4]) == ["map"]

@@ -204,3 +204,28 @@ def test_a_lake_made_ahead_fails_only_when_it_is_reached():
     settings = {"map_seed": 0, "max_tries": 6, "regenerate_on_reset": True, "max_episode_steps": 1}
     expected = episodes_until_failure(gym.make_vec(PRESET, 2, "sync", **settings))
     assert episodes_until_failure(gym.make_vec(PRESET, 2, **settings)) == expected > 20
+
+
+def test_a_users_lake_info_may_vary_in_type_and_presence():
+    class Holes(pfl.Layer):
+        def lake_info(self, lake):
+            count = len(lake.states("H"))
+            return {"share": count / 7, "many": True} if count > 4 else {"share": 0}
+
+    envs, single = pfl.vectorize(Holes(stack([])), 6), Holes(stack([]))
+    for first in (0, 6, 12):
+        info = envs.reset(options={"map_index": first + np.arange(6)})[1]
+        expected = [single.reset(options={"map_index": first + i})[1] for i in range(6)]
+        assert info["share"].tolist() == [e["share"] for e in expected]
+        assert info["_many"].tolist() == ["many" in e for e in expected]
+
+
+def test_seeding_one_env_does_not_replay_the_luck_of_the_others():
+    envs = gym.make_vec(PRESET, 2, fixed_map=["S" * 50 + "G"], is_slippery=True)
+    envs.reset(seed=0)
+    moves = set()
+    for _ in range(30):
+        before = envs.reset(seed=7, options={"reset_mask": np.array([True, False])})[0][1]
+        moves.add(envs.step([1, 1])[0][1] - before)
+    assert moves >= {-1, 0, 1}
+    assert envs.reset(seed=[1, 2])[0].tolist() != envs.reset(seed=[1, 3])[0].tolist()

@@ -67,6 +67,8 @@ def typed_setting(name: str, value: Any) -> Any:
         return [values.to_int(name, item) for item in value]
     if bool in types and not (int in types and str(value).strip()[:1].isdigit()):
         return values.to_bool(name, value)
+    if name == "max_episode_steps":
+        return checks.integer(name, values.to_int(name, value), 1)
     if int in types:
         return values.to_int(name, value)
     if float in types:

@@ -35,13 +35,7 @@ def _named_layer(text: str) -> Any:
     if not (parts := re.fullmatch(r"(?:([^(]+):)?(\w+)(\(.*\))?", text.strip())):
         checks.refuse("a layer", text, _FORM)
     source, name, call = parts.groups()
-    if source is None:
-        names = vars(wrappers)
-    elif source.endswith(".py"):
-        # Under a name that cannot be imported, so that workers get the class itself.
-        names = runpy.run_path(source, run_name=f"pfl_layer_file_{Path(source).stem}")
-    else:
-        names = vars(importlib.import_module(source))
+    names = vars(wrappers) if source is None else _names_in(source)
     found = {k: v for k, v in names.items() if isinstance(v, type) and issubclass(v, Layer)}
     if name not in found:
         raise ValueError(checks.unknown_name("layer", name, found))
@@ -54,3 +48,13 @@ def _named_layer(text: str) -> Any:
     except (SyntaxError, ValueError, TypeError, AttributeError) as error:
         checks.refuse("a layer", text, f"{_FORM} ({error})")
     return partial(found[name], **arguments)
+
+
+def _names_in(source: str) -> dict[str, Any]:
+    try:
+        if source.endswith(".py"):
+            # Under a name that cannot be imported, so that workers get the class itself.
+            return runpy.run_path(source, run_name=f"pfl_layer_file_{Path(source).stem}")
+        return vars(importlib.import_module(source))
+    except (SyntaxError, TypeError) as error:
+        raise ValueError(f"cannot load {source}: {error}") from error

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -15,13 +15,14 @@ from pfl.core.block import Block
 from pfl.core.fixed_map import FixedMap
 from pfl.core.grid import GOAL, Array
 from pfl.core.lakes import Lakes, in_row_order
-from pfl.core.layer import Layer
 from pfl.core.limits import MAX_OBSERVATION_VALUES, MAX_VECTOR_TILES
 from pfl.core.noise import Noise, fold
+from pfl.core.placement import Placer
 from pfl.core.routes import UNREACHABLE, start_hops
 from pfl.core.search import first_success
 from pfl.core.stack import Stack, compile_tables
-from pfl.core.terrain import Verdict, draw_terrain
+from pfl.core.tables import Tables
+from pfl.core.terrain import draw_terrain
 from pfl.core.terrain_settings import TerrainSettings
 
 # Placements tried per layer. The first terrain gets many, because giving it up unpairs the lake.
@@ -61,8 +62,7 @@ class Catalogue:
         """Bounds on what a goal pays, over all lakes."""
         bounds = list(self.stack.pays["G"])
         if self.fixed:
-            lakes = self._furnish(self.fixed, np.zeros(1, np.uint64), add_tiles=False)
-            tables = compile_tables(self.stack.layers, lakes)
+            tables = self._fixed_tables
             bounds += tables.reward[tables.tiles == GOAL].tolist()
         return min(bounds), max(bounds)
 
@@ -89,16 +89,17 @@ class Catalogue:
         )
         self._require(attempt >= 0, tally)
         tally.clear()
-        kept, lakes = self._dress(lakes, fold(keys, attempt), _FIRST_PLACEMENTS, tally)
+        placer = Placer(self.stack.layers, max(settings.min_hops, 1), _FIRST_PLACEMENTS, tally)
+        kept, lakes = placer.dress(lakes, fold(keys, attempt))
         redraws = np.zeros(len(keys), np.int64)
         if kept.all():
             return lakes, redraws
-        redrawn = np.flatnonzero(~kept)
+        redrawn, placer = np.flatnonzero(~kept), replace(placer, tries=_LATER_PLACEMENTS)
 
         def whole_lake(rows: Array, attempts: Array) -> tuple[Array, Lakes]:
             attempt_keys = fold(keys[redrawn[rows]], attempts)
             ok, terrains = draw_terrain(settings, attempt_keys, Counter())
-            dressed, finished = self._dress(terrains, attempt_keys[ok], _LATER_PLACEMENTS, tally)
+            dressed, finished = placer.dress(terrains, attempt_keys[ok])
             ok[np.flatnonzero(ok)[~dressed]] = False
             return ok, finished
 
@@ -109,93 +110,41 @@ class Catalogue:
         redraws[redrawn] = attempt
         return in_row_order([(np.flatnonzero(kept), lakes), (redrawn, others)]), redraws
 
-    def _dress(
-        self, lakes: Lakes, keys: Array, tries: int, tally: Counter[str]
-    ) -> tuple[Array, Lakes]:
-        """Runs every layer's `place`. Returns a mask of the lakes that took it, and those lakes."""
-        rows = np.arange(len(lakes))
-        for layer in self._placers:
-            if len(rows):
-                ok, lakes = self._place(layer, lakes, keys[rows], tries, tally)
-                rows = rows[ok]
-        kept = np.zeros(len(keys), bool)
-        kept[rows] = True
-        return kept, lakes
-
     def _furnish(self, fixed: FixedMap, keys: Array, add_tiles: bool) -> Lakes:
-        tally = Counter[str]()
         lakes = fixed.lakes._take(np.zeros(len(keys), np.intp))
         for layer in self.stack.layers:
-            if layer._has("place") and add_tiles and fixed.takes_tiles_from(layer):
-                ok, lakes = self._place(layer, lakes, keys, _FIRST_PLACEMENTS, tally)
+            drawn = layer.place(lakes, Noise(fold(keys, 0), layer.name, self.tiles))
+            if drawn is not lakes and add_tiles and fixed.takes_tiles_from(layer):
+                hops = 0 if layer.keeps_routes else self._fixed_hops
+                placer = Placer(self.stack.layers, hops, _FIRST_PLACEMENTS, Counter())
+                ok, lakes = placer.place(layer, lakes, keys)
                 if not ok.all():
-                    raise RuntimeError(f"fixed_map has no room: {tally.most_common(1)[0][0]}")
-            elif layer._has("place"):
-                drawn = layer.place(lakes, Noise(fold(keys, 0), layer.name, self.tiles))
+                    raise RuntimeError(f"fixed_map has no room: {_commonest(placer.tally)}")
+            else:
                 lakes = replace(lakes, data=drawn.data)
             lakes = fixed.load_into(lakes, layer)
         return lakes
 
-    def _place(
-        self, layer: Layer, lakes: Lakes, keys: Array, tries: int, tally: Counter[str]
-    ) -> tuple[Array, Lakes]:
-        attempt = partial(self._try_placing, layer, tally)
-        ok, placed = attempt(lakes, fold(keys, 0))
-        if ok.all() or not layer._has("place"):
-            return ok, placed
-        failed = np.flatnonzero(~ok)
-
-        def again(rows: Array, attempts: Array) -> tuple[Array, Lakes]:
-            return attempt(lakes._take(failed[rows]), fold(keys[failed[rows]], attempts))
-
-        winner, others = first_success(again, np.ones(len(failed), np.int64), tries, self.tiles)
-        parts = [(np.flatnonzero(ok), placed), (failed[winner >= 0], others)]
-        ok[failed] = winner >= 0
-        return ok, in_row_order(parts)
-
-    def _try_placing(
-        self, layer: Layer, tally: Counter[str], lakes: Lakes, keys: Array
-    ) -> tuple[Array, Lakes]:
-        placed = layer.place(lakes, Noise(keys, layer.name, self.tiles))
-        if not isinstance(placed, Lakes) or placed.tiles.shape != lakes.tiles.shape:
-            raise TypeError(f"{layer.name}.place must return the lakes, got {placed!r:.60}")
-        verdict = Verdict(len(lakes), tally)
-        for mask, reason in placed._rejections:
-            verdict.fail(mask, reason)
-        as_given = self.fixed and placed is lakes
-        if not (layer.keeps_routes or as_given) and self._min_hops and verdict.ok.any():
-            so_far = self.stack.layers[: self.stack.layers.index(layer) + 1]
-            best, worst = start_hops(compile_tables(so_far, placed))
-            remedy = f"ask {layer.name} for less, or use a larger lake"
-            verdict.fail(worst == UNREACHABLE, f"{layer.name} cut a start off its goals; {remedy}")
-            too_near = f"{layer.name} brought a goal nearer than min_hops; lower min_hops, {remedy}"
-            verdict.fail(best < self._min_hops, too_near)
-        if verdict.ok.all():
-            return verdict.ok, replace(placed, _rejections=())
-        return verdict.ok, placed._take(np.flatnonzero(verdict.ok))
-
     @cached_property
-    def _placers(self) -> list[Layer]:
-        """The layers that place something, or whose dynamics alone can spoil a lake."""
-        return [
-            layer
-            for layer in self.stack.layers
-            if layer._has("place") or (layer._has("dynamics") and not layer.keeps_routes)
-        ]
+    def _fixed_tables(self) -> Tables:
+        """The fixed map as it was given, with no tiles added."""
+        assert self.fixed is not None
+        lakes = self._furnish(self.fixed, np.zeros(1, np.uint64), add_tiles=False)
+        return compile_tables(self.stack.layers, lakes)
 
-    @cached_property
-    def _min_hops(self) -> int:
-        """What placements must preserve. 0 if nothing: a fixed map may be short, or unsolvable."""
-        wanted = max(self.settings.min_hops, 1)
-        if self.fixed is None:
-            return wanted
-        as_given = self._furnish(self.fixed, np.zeros(1, np.uint64), add_tiles=False)
-        best, worst = start_hops(compile_tables(self.stack.layers, as_given))
-        return 0 if worst[0] == UNREACHABLE else min(wanted, int(best[0]))
+    @property
+    def _fixed_hops(self) -> int:
+        """Added tiles need not make a fixed map any longer, or more solvable, than it was."""
+        best, worst = start_hops(self._fixed_tables)
+        return 0 if worst[0] == UNREACHABLE else max(min(self.settings.min_hops, int(best[0])), 1)
 
     def _require(self, found: Array, tally: Counter[str]) -> None:
         if not found.all():
             raise RuntimeError(
                 f"no valid lake in max_tries={self.settings.max_tries} attempts. "
-                f"Most often {tally.most_common(1)[0][0]}"
+                f"Most often {_commonest(tally)}"
             )
+
+
+def _commonest(tally: Counter[str]) -> str:
+    return tally.most_common(1)[0][0]

@@ -16,11 +16,11 @@ def refuse(name: str, value: object, allowed: str) -> NoReturn:
     raise ValueError(f"{name} must be {allowed}, got {reprlib.repr(value)}")
 
 
-def integer(name: str, value: Any, low: int = 0, high: int | None = None) -> int:
+def integer(name: str, value: Any, low: int | None = 0, high: int | None = None) -> int:
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not whole or value < low or (high is not None and value > high):
-        bounds = f"of at least {low}" if high is None else f"from {low} to {high}"
-        refuse(name, value, f"an integer {bounds}")
+    if not whole or (low is not None and value < low) or (high is not None and value > high):
+        bounds = f" of at least {low}" if high is None else f" from {low} to {high}"
+        refuse(name, value, "an integer" + ("" if low is None else bounds))
     return int(value)
 
 

@@ -100,15 +100,14 @@ class LakeEnv(gym.Env[Any, Any]):
             max_tries=checks.integer("max_tries", max_tries, 1, 2**62),
             split=checks.choice("split", split, (None, "train", "test")),
         )
-        self.render_mode = checks.choice("render_mode", render_mode, (None, *RENDER_MODES))
+        self.render_mode = render_mode
         self.action_space = gym.spaces.Discrete(4)
         self.nrow, self.ncol = shape
         self.lastaction: int | None = None
 
-        self._given_seed = None if map_seed is None else checks.integer("map_seed", map_seed)
+        self._given_seed = None if map_seed is None else checks.integer("map_seed", map_seed, None)
         self._map_seed = fresh_seeds(1)[0] if self._given_seed is None else self._given_seed
         self._gamma = 0.999
-        self._screen = Screen(self.render_mode)
         self._uniforms: list[float] = []  # drawn ahead, the next one last
         self._number: int | None = None  # of the current lake; None until the first reset
         self._s = 0
@@ -249,6 +248,15 @@ class LakeEnv(gym.Env[Any, Any]):
         self._space = space
 
     @property
+    def render_mode(self) -> str | None:
+        return self._screen.render_mode
+
+    @render_mode.setter
+    def render_mode(self, mode: str | None) -> None:
+        self._screen = Screen(checks.choice("render_mode", mode, (None, *RENDER_MODES)))
+        self._plain = False
+
+    @property
     def np_random(self) -> np.random.Generator:
         return super().np_random
 
@@ -260,13 +268,17 @@ class LakeEnv(gym.Env[Any, Any]):
         old = self._catalogue
         stack = old.stack.plus(layer)
         beneath = [wrapper for wrapper in chain(layer.env) if isinstance(wrapper, Layer)]
-        if others := [other.name for other in old.stack.layers if other not in beneath]:
+        wrapping = (other for other in old.stack.layers if other.unwrapped is self)
+        if others := [other.name for other in wrapping if other not in beneath]:
             raise ValueError(
                 f"this core already belongs to a stack with {', '.join(others)}. Wrapping changes "
                 f"the core, so put {layer.name} around that whole stack, or make a new core"
             )
         layer.attached(self)
-        self._use(Catalogue(old.settings, old.fixed, stack))
+        self._restack(stack)
+
+    def _restack(self, stack: Stack) -> None:
+        self._use(Catalogue(self._catalogue.settings, self._catalogue.fixed, stack))
 
     def _twin(self, map_seed: int) -> LakeEnv:
         """An unplayed core that runs this one's layers."""
@@ -314,7 +326,10 @@ class LakeEnv(gym.Env[Any, Any]):
             return self._tables
         tables, row = self._feed.fetch(self.map_index)
         self._enter(tables, row)
-        if self._number is None or tables.block.redrawn[row]:
+        # A layer that has just joined may have redrawn the lake, or put its tile under the agent.
+        covered = chr(tables.tiles[self._origin + self._s]) not in "SFHG"
+        doomed = covered and tables.terminal[self._origin + self._s]
+        if self._number is None or tables.block.redrawn[row] or doomed:
             self._s = tables.start(row, 0.0)
         if self._trail is not None:
             self._trail[self._s] = STOOD
@@ -322,7 +337,7 @@ class LakeEnv(gym.Env[Any, Any]):
 
     def _resume(self) -> ScalarTables:
         if self._number is None:
-            raise gym.error.ResetNeeded("call reset() before step()")
+            raise gym.error.ResetNeeded("call reset() first")
         self._playing = self._loaded()
         return self._playing
 
@@ -337,7 +352,7 @@ class LakeEnv(gym.Env[Any, Any]):
         info = stack.lake_info(self._lake or self.lake) if stack.lake_informers else {}
         for name, table in tables.infos:
             info[name] = table[position].copy()
-        if self.render_mode == "human":
+        if self._screen.render_mode == "human":
             self.render()
         if stack.observer is not None:
             return stack.observe(self._view(tables))[0], info

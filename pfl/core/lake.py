@@ -45,6 +45,9 @@ class Lake:
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"a Lake is immutable: cannot set {name}")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lake, (self._stack, self._lakes, self.tables, self.redrawn)  # to freeze the copy too
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Lake) and self.blueprint() == other.blueprint()
 

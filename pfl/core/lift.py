@@ -1,5 +1,6 @@
 """Reads a single-agent stack, for the envs and tools that run its layers themselves."""
 
+from collections.abc import Container
 from typing import Any
 
 import gymnasium as gym
@@ -7,6 +8,8 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from pfl.core.env import LakeEnv
 from pfl.core.layer import Shortcut, chain
+
+_CARRIED = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 
 def core_of(env: gym.Env[Any, Any]) -> LakeEnv:
@@ -21,8 +24,11 @@ def time_limit(env: gym.Env[Any, Any]) -> int | None:
     return min(limits, default=None)
 
 
-def lift(env: gym.Env[Any, Any]) -> tuple[LakeEnv, int | None]:
-    """The core and the time limit. Raises on any wrapper whose effect would be lost."""
+def lift(env: gym.Env[Any, Any], watchers: Container[str] = ()) -> tuple[LakeEnv, int | None]:
+    """The core and the time limit. Raises on any wrapper whose effect would be lost.
+
+    `watchers` names wrappers that only look on, for a caller that need not feed them.
+    """
     core = core_of(env)
     for wrapper in chain(env):
         name = type(wrapper).__name__
@@ -32,9 +38,9 @@ def lift(env: gym.Env[Any, Any]) -> tuple[LakeEnv, int | None]:
                     f"{name} overrides {lost[0]}(), which only a single env calls; "
                     "express it with the Layer hooks"
                 )
-        elif type(wrapper) not in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
+        elif name not in watchers and type(wrapper) not in _CARRIED:
             raise ValueError(
                 f"{name} is not a pfl.Layer, so its effect would be lost; take it off the stack, "
-                "and wrap the result in its vector or multi-agent counterpart"
+                "and apply it afterwards or write it as a layer"
             )
     return core, time_limit(env)

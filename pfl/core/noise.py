@@ -31,12 +31,13 @@ def fold(keys: Array, values: Array | int) -> Array:
 
 
 def seed_keys(seeds: list[int]) -> Array:
-    """One key for each non-negative integer, of any size."""
+    """One key for each integer, of any size."""
     low_words = np.array([seed % 2**64 for seed in seeds], dtype=np.uint64)
     keys = fold(np.zeros(1, np.uint64), low_words)
     for row, seed in enumerate(seeds):
-        if seed >> 64:
-            keys[row] = fold(keys[row : row + 1], seed_keys([seed >> 64]))[0]
+        if high_words := seed >> 64:
+            key = keys[row : row + 1]
+            keys[row] = fold(key, 1 if high_words == -1 else seed_keys([high_words]))[0]
     return keys
 
 

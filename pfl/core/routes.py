@@ -1,4 +1,4 @@
-"""Shortest routes through the tables: warps count, slips do not."""
+"""Shortest routes through the tables: warps count, and so does any move with a chance."""
 
 import numpy as np
 
@@ -25,7 +25,11 @@ def hops_to(targets: Array, successors: Array) -> Array:
 def hops_to_goal(tables: Tables) -> Array:
     """(lake, state) fewest moves to a goal, or UNREACHABLE."""
     own = np.arange(tables.tiles.shape[1], dtype=np.int32)[:, None]
-    successors = own + (tables.next_state - own) * ~tables.terminal[..., None]
+    usable = ~tables.terminal[..., None]
+    possible = tables.slip.by_code.sum(axis=1) > 0  # (tile code, direction), under any action
+    if not possible.all():
+        usable = usable & possible[tables.tiles]
+    successors = own + (tables.next_state - own) * usable
     return hops_to(tables.tiles == GOAL, successors)
 
 

@@ -81,18 +81,18 @@ class Screen:
     """An env's viewer, opened on first use and left behind when the env is copied."""
 
     def __init__(self, render_mode: str | None) -> None:
-        self._render_mode = render_mode
+        self.render_mode = render_mode
         self._viewer: Viewer | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Screen, (self._render_mode,)
+        return Screen, (self.render_mode,)
 
     def show(self, scene: Callable[[], Scene]) -> Any:
-        if self._render_mode is None:
+        if self.render_mode is None:
             warnings.warn("render() needs a render_mode, given at construction", stacklevel=3)
             return None
         if self._viewer is None:
-            self._viewer = VIEWERS[self._render_mode]()
+            self._viewer = VIEWERS[self.render_mode]()
         return self._viewer.show(scene())
 
     def close(self) -> None:

@@ -24,7 +24,7 @@ from pfl.experiments._reports import plot_differences, read_csv, write_csv
 from pfl.experiments._train import Training, run, scored_maps, untrained_model
 from pfl.experiments._workers import BACKENDS
 
-DEFAULT_STEPS = 300_000
+DEFAULT_STEPS = 200_000
 _STUDY, _SUMMARY = ("pfl-ablate", 1), ("pfl-ablation-summary", 1)
 
 
@@ -99,10 +99,12 @@ def ablate(
 
 def _variants(base: Recipe, remove: Iterable[str] | None, add: list[AddLayer]) -> dict[str, Recipe]:
     if remove is None:
-        stack = core_of(base.build())._catalogue.stack
+        catalogue = core_of(base.build())._catalogue
+        stack, fixed = catalogue.stack, catalogue.fixed
         shaping = (*stack.having("place"), *stack.having("dynamics"))
         features = (*shaping, *(stack.hiders if stack.observes_hidden else ()))
-        remove = [] if add else [layer.name for layer in stack.layers if layer in features]
+        optional = (layer for layer in stack.layers if not (fixed and fixed.needs(type(layer))))
+        remove = [] if add else [layer.name for layer in optional if layer in features]
     elif isinstance(remove, str):
         remove = [remove]
     # The words in front keep a layer's name from being read as a formula in a spreadsheet.

@@ -7,7 +7,7 @@ replaced atomically, so the metadata never counts an episode that cannot be read
 
 import json
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from minari.serialization import serialize_space
 
 from pfl._io.atomic import replacing, write_json
 from pfl.experiments._episodes import Episode
+
+_TEXT = h5py.string_dtype()
 
 
 class DatasetWriter:
@@ -54,12 +56,13 @@ class DatasetWriter:
         # Built in memory, so that a full disk raises a plain OSError rather than upsetting HDF5.
         with _in_memory() as file:
             for number, (name, episode) in enumerate(zip(names, episodes, strict=True), first):
-                _write_episode(file.create_group(name), number, episode)
+                _write_episode(h5py.h5g.create(file.id, name.encode()), number, episode)
             _save(file, shard)
         with _in_memory(self._main) as file:
-            for name in names:
-                if not file.id.links.exists(name.encode()):  # a killed run may have got this far
-                    file[name] = h5py.ExternalLink(shard.name, name)
+            links = file.id.links
+            for link in map(str.encode, names):
+                if not links.exists(link):  # a killed run may have got this far
+                    links.create_external(link, shard.name.encode(), link)
             _save(file, self._main)
         self.metadata["total_episodes"] += len(episodes)
         self.metadata["total_steps"] += sum(map(len, episodes))
@@ -78,15 +81,22 @@ def _save(file: Any, path: Path) -> None:
 
 
 def _write_episode(group: Any, number: int, episode: Episode) -> None:
-    group.attrs.update(episode.attributes, id=number, total_steps=len(episode))
-    group.create_group("infos")
+    """On arrays this small, h5py's low-level calls take a fraction of the time of its others."""
+    for name, value in {**episode.attributes, "id": number, "total_steps": len(episode)}.items():
+        array = np.array(value, _TEXT if isinstance(value, str) else None)
+        h5py.h5a.create(group, name.encode(), _type_of(array.dtype), _space(())).write(array)
+    h5py.h5g.create(group, b"infos")
     for name, array in episode.arrays.items():
-        # h5py's low-level calls take a third of the time of create_dataset, on arrays this small.
-        kind, space = _type_of(array.dtype), h5py.h5s.create_simple(array.shape)
-        dataset = h5py.h5d.create(group.id, name.encode(), kind, space)
+        kind = _type_of(array.dtype)
+        dataset = h5py.h5d.create(group, name.encode(), kind, _space(array.shape))
         dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, array, kind)
 
 
 @cache
 def _type_of(dtype: np.dtype[Any]) -> Any:
     return h5py.h5t.py_create(dtype, logical=True)
+
+
+@lru_cache(maxsize=1024)
+def _space(shape: tuple[int, ...]) -> Any:
+    return h5py.h5s.create_simple(shape)

@@ -20,7 +20,7 @@ from pfl.experiments._reports import plot_curve, write_csv
 from pfl.experiments._shared_scores import evaluate_shared
 from pfl.oracle import evaluate
 
-DEFAULT_STEPS = 600_000
+DEFAULT_STEPS = 400_000
 _RUN, _SCORE = ("pfl-train", 1), ("pfl-score", 1)
 
 
@@ -39,10 +39,16 @@ class Training:
         cls, algorithm: str, steps: int, n_envs: int, test_maps: int, overrides: Any
     ) -> "Training":
         algorithm = checks.choice("algorithm", str(algorithm).lower(), tuple(ALGORITHMS))
-        known = set(inspect.signature(algorithm_class(algorithm)).parameters)
-        known -= {"policy", "env", "seed", "device", "_init_setup_model"}
-        for name in set(overrides or ()) - known:
-            raise ValueError(checks.unknown_name(f"{algorithm} hyperparameter", name, known))
+        known = dict(inspect.signature(algorithm_class(algorithm)).parameters)
+        for ours in ("policy", "env", "seed", "device", "_init_setup_model"):
+            del known[ours]
+        for name, value in (overrides or {}).items():
+            if name not in known:
+                raise ValueError(checks.unknown_name(f"{algorithm} hyperparameter", name, known))
+            if known[name].annotation is int:
+                checks.integer(name, value, None)
+            elif type(known[name].default) is float:
+                checks.number(name, value)
         return cls(
             algorithm,
             checks.integer("steps", steps, 1),

@@ -21,7 +21,7 @@ from pfl.multi_agent.crowd import Crowd
 from pfl.multi_agent.payoffs import REWARD_MODES, shared_out
 from pfl.multi_agent.state import state_space, state_vector
 from pfl.oracle import Expert
-from pfl.preset import ProceduralFrozenLakeEnv
+from pfl.preset import ProceduralFrozenLakeEnv, setting_names
 
 PerAgent = dict[str, Any]
 _ACTIONS = frozenset(range(4))
@@ -68,6 +68,9 @@ class SharedLake(ParallelEnv):
             checks.refuse("n_agents", n_agents, "at least 2 with rewards='zero_sum'")
         finished = checks.choice("finished", finished, (None, "leave", "park"))
         self._parking = finished == "park" if finished else rewards != "individual"
+        own = ("n_agents", "max_cycles", "collisions", "goals", "rewards", "finished", "share_fog")
+        for name in settings.keys() - setting_names():
+            raise ValueError(checks.unknown_name("argument", name, [*own, *setting_names()]))
         if stack is not None and settings:
             raise ValueError(
                 f"give either stack or the preset's arguments, got {list(settings)} too"

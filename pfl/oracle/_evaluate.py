@@ -11,8 +11,7 @@ from pfl.core import checks
 from pfl.core.catalogue import Catalogue
 from pfl.core.env import LakeEnv
 from pfl.core.grid import GOAL, Array
-from pfl.core.layer import chain
-from pfl.core.lift import core_of
+from pfl.core.lift import core_of, lift
 from pfl.core.limits import MAX_LAKE_NUMBER
 from pfl.core.noise import seed_keys
 from pfl.core.tables import Tables
@@ -24,7 +23,7 @@ from pfl.vector import VectorLakeEnv
 
 _BATCH_TILES = 2**20  # observations x tiles, held at once
 _REPEATS = 256  # calls that a policy must answer alike to count as memoryless
-_CHANGING_WRAPPERS = (gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper)
+_WATCHERS = ("Monitor", "RecordEpisodeStatistics", "RecordVideo", "RenderCollection")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +85,8 @@ def evaluate(
 
     Args:
         policy: A table of actions or of action probabilities, indexed by observation; a callable
-            that returns either for one observation; an `Expert`; or an SB3 model.
+            that returns either for one observation; an `Expert` (itself, not inside a callable,
+            as it reads the env's own position); or an SB3 model.
         env: Any stack.
         maps: Lake numbers, or how many to take from lake 0 on. By default, the current lake.
         horizon: Overrides the env's time limit.
@@ -96,12 +96,7 @@ def evaluate(
         seed: Seeds that sampling.
     """
     core, horizon = core_of(env), horizon_of(env, horizon)
-    for wrapper in chain(env):
-        if isinstance(wrapper, _CHANGING_WRAPPERS):
-            raise ValueError(
-                f"the lake's tables know nothing of {type(wrapper).__name__}; "
-                "take it off, and apply it inside the policy"
-            )
+    lift(env, watchers=_WATCHERS)
     catalogue, numbers = core._catalogue, _lake_numbers(core, maps)
     episodes, seed = checks.integer("episodes", episodes, 1), checks.integer("seed", seed)
     chances = as_chances(policy, core.observation_space, deterministic)

@@ -1,5 +1,6 @@
 """Values under a time limit, by backward induction."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from pfl.core.mdp import Mdp, on_nodes, on_states
 from pfl.core.solver import q_star
 from pfl.core.tables import Tables
 
-_MAX_SWEEPS = 1_000_000
+_MAX_SWEEPS = 100_000
 
 
 def best_success(env: gym.Env[Any, Any], horizon: int | None = None) -> float:
@@ -64,7 +65,7 @@ def _mdp(tables: Tables) -> Mdp:
     return Mdp.of(tables, int((~tables.terminal).sum(axis=1).max()) + 1, gamma=1.0)
 
 
-def _iterate(one_step_earlier: Any, mdp: Mdp, horizon: int | None) -> Array:
+def _iterate(one_step_earlier: Callable[[Array], Array], mdp: Mdp, horizon: int | None) -> Array:
     values = np.zeros(mdp.pay.shape[1:])
     for _ in range(_MAX_SWEEPS if horizon is None else horizon):
         values, before = one_step_earlier(values), values

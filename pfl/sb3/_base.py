@@ -37,7 +37,8 @@ class LakeVecEnv(VecEnv):
             raise AttributeError(
                 f"cannot call {method_name!r}: use SB3's own make_vec_env for that"
             )
-        return list(self.get_images())
+        images = self.get_images()
+        return list(images) if indices is None else [images[i] for i in self._get_indices(indices)]
 
     def env_is_wrapped(self, wrapper_class: type[Any], indices: Any = None) -> list[bool]:
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]

@@ -7,7 +7,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from pfl.core import checks
 from pfl.core.grid import Array
+from pfl.core.lift import core_of
 from pfl.core.limits import MAX_ENVS
+from pfl.core.noise import fresh_seeds
 from pfl.multi_agent.parallel import SharedLake
 from pfl.sb3._base import LakeVecEnv
 
@@ -23,7 +25,12 @@ def make_shared_vec_env(n_lakes: int = 1, seed: int | None = None, **arguments: 
     first = SharedLake(**arguments)
     slots = checks.integer("n_lakes", n_lakes, 1, MAX_ENVS) * len(first.possible_agents)
     first._catalogue.check_room(slots, "n_lakes x n_agents", first.observation_space("agent_0"))
-    envs = _SharedVecEnv([first, *(SharedLake(**arguments) for _ in range(n_lakes - 1))])
+    lakes = [first, *(SharedLake(**arguments) for _ in range(n_lakes - 1))]
+    if (stack := arguments.get("stack")) is not None and core_of(stack)._given_seed is None:
+        for lake in lakes:  # as with the preset's arguments, each picks its own map_seed
+            lake._gather_on(core_of(stack), fresh_seeds(1)[0])
+            lake._seed_is_open = True
+    envs = _SharedVecEnv(lakes)
     if seed is not None:
         envs.seed(seed)
         envs.action_space.seed(int(seed))

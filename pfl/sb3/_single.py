@@ -77,7 +77,7 @@ class _NativeVecEnv(LakeVecEnv):
 
 
 def _entries(info: dict[str, Any]) -> list[tuple[str, Any]]:
-    return [(k, v) for k, v in info.items() if not k.startswith(("_", "final_"))]
+    return [(k, v) for k, v in info.items() if k[0] != "_" and k not in ("final_obs", "final_info")]
 
 
 def _per_env(info: dict[str, Any], count: int) -> list[dict[str, Any]]:

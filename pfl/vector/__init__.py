@@ -37,6 +37,7 @@ def _make_preset(
     num_envs: int = 1,
     max_episode_steps: int | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    disable_env_checker: bool | None = None,  # `gym.make`'s argument; there is none to disable
     **settings: Any,
 ) -> VectorLakeEnv:
     """What `gym.make_vec` calls."""

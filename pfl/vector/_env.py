@@ -20,6 +20,7 @@ from pfl.core.scene import Scene, Screen
 from pfl.core.schedule import read_options
 from pfl.core.view import STOOD, TOUCHED, View
 from pfl.vector import _arguments
+from pfl.vector._lake_infos import LakeInfos
 from pfl.vector._shelf import KEEP, Shelf
 from pfl.vector._slips import SlipSampler
 
@@ -61,7 +62,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         self._origin = np.zeros(count, np.intp)  # where each env's lake begins in the flat tables
         self._position = np.zeros(count, np.intp)  # origin + state
         self._lakes: dict[int, Lake] = {}
-        self._lake_infos: dict[str, Array] = {}
+        self._lake_infos = LakeInfos(count)
         self._screens: dict[int, Screen] = {}
         self._last_actions = np.full(count, -1) if self.render_mode else None
         watched = self._stack.observes_hidden or (self._stack.hiders and self.render_mode)
@@ -83,8 +84,11 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         given = {env: s for env, s in enumerate(seeds) if s is not None and mask[env]}
 
         self._ready = False  # until every lake has been generated
+        if len(given) == count:  # seeding only some must not make the others replay their luck
+            self._np_random_seed = given[0]
+            entropy = given[0] if np.ndim(seed) == 0 else list(given.values())
+            self._np_random = np.random.default_rng(entropy)
         if given:
-            super().reset(seed=next(iter(given.values())))
             seeded = np.fromiter(given, np.intp)
             shelf.restart(seeded, list(given.values()))
             if self._trail is not None and self._stack.clears_trail(seeded=True):
@@ -207,14 +211,8 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             for env in changed.tolist():
                 self._lakes.pop(env, None)
         if self._stack.lake_informers:
-            for env in changed.tolist():
-                for name, value in self._stack.lake_info(shelf.block.lake(shelf.rows[env])).items():
-                    if name not in self._lake_infos:
-                        dtype = (
-                            type(value) if isinstance(value, int | float | np.number) else object
-                        )
-                        self._lake_infos[name] = np.empty(self.num_envs, dtype)
-                    self._lake_infos[name][env] = value
+            lakes = ((env, shelf.block.lake(shelf.rows[env])) for env in changed.tolist())
+            self._lake_infos.update((env, self._stack.lake_info(lake)) for env, lake in lakes)
 
     def _start(self, envs: Array) -> None:
         block, rows = self._shelf.block, self._shelf.rows.take(envs)
@@ -256,13 +254,15 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
 
     def _info(self, mask: Array | None) -> dict[str, Any]:
         """The infos of the envs in `mask`, or of all, each with Gymnasium's `_name` mask."""
-        info = {name: values.copy() for name, values in self._lake_infos.items()}
+        entries, info = list(self._lake_infos), {}
         for name, table in self._shelf.block.infos.items():
-            info[name] = table.reshape(-1, *table.shape[2:]).take(self._position, axis=0)
-        for name, values in list(info.items()):
+            values = table.reshape(-1, *table.shape[2:]).take(self._position, axis=0)
+            entries.append((name, values, np.ones(self.num_envs, bool)))
+        for name, values, present in entries:
             if mask is not None:
                 values[~mask] = None if values.dtype == object else 0
-            info[f"_{name}"] = np.ones(self.num_envs, bool) if mask is None else mask.copy()
+                present &= mask
+            info[name], info[f"_{name}"] = values, present
         return info
 
     def _final_entries(self, ended: Array) -> dict[str, Any]:

@@ -111,7 +111,9 @@ def test_a_picked_seed_can_be_used_again():
     assert LakeEnv(map_seed=env.map_seed).lake == env.lake
     assert LakeEnv().map_seed != env.map_seed
     assert LakeEnv(map_seed=0).map_seed == 0
-    assert LakeEnv(map_seed=2**64).lake != LakeEnv(map_seed=0).lake
+    assert (
+        len({LakeEnv(map_seed=seed).lake for seed in (0, 1, -1, 2**64, 2**64 - 1, -(2**70))}) == 6
+    )
 
 
 def test_assigning_a_generator_discards_uniforms_drawn_ahead():
@@ -183,7 +185,9 @@ def test_a_core_can_be_copied_without_its_wrappers():
     core.reset(seed=0)
     twin = pickle.loads(pickle.dumps(core))
     np.testing.assert_equal(play(twin, reset=False), play(core, reset=False))
-    assert pickle.loads(pickle.dumps(core.lake)) == core.lake
+    lake = pickle.loads(pickle.dumps(core.lake))
+    assert lake == core.lake
+    assert not lake.tables.reward.flags.writeable
 
 
 def test_frozen_lake_names_reach_through_the_stack():

@@ -51,7 +51,7 @@ def _forgetful(self, env, prob=0.2):
 
 
 def _unsaved(self, lakes, tables):
-    tables.reward += lakes.data["bonus"]
+    tables.reward += lakes.data["bonus"] * lakes.where("F")
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,7 @@ def _unsaved(self, lakes, tables):
             "depends on its batch",
         ),
         (broken(dynamics=_leak), "sum to 1"),
+        (broken(dynamics=lambda s, x, tables: tables.reward.__imul__(9)), "declare the bounds"),
         (broken(letters=""), "does not list"),
         (broken(__init__=_forgetful), "spec lacks"),
         (broken(step=lambda self, action: self.env.step(action)), "overrides step"),
@@ -158,3 +159,18 @@ def test_foreign_wrappers_see_the_truth_wherever_they_sit():
     env.reset()
     env.step(RIGHT)
     assert env.step(RIGHT)[4]["episode"]["r"] == 0.75
+
+
+def test_solvability_knows_of_directions_that_cannot_be_taken():
+    conveyors = Wind(stack([]), prob=0.4, strength=1)
+    assert all(pfl.oracle.best_success(conveyors) > 0 for _ in lakes(conveyors, 100))
+
+
+def test_a_late_layer_never_buries_the_agent():
+    env = stack([], hole_prob=0, min_hops=1)
+    env.reset()
+    for state in env.unwrapped.lake.states("F"):
+        (twin := stack([], hole_prob=0, min_hops=1)).reset()
+        twin.unwrapped.s = state
+        core = Lava(twin, prob=0.2).unwrapped
+        assert core.s == state if core.desc.flat[state] == b"F" else core.desc.flat[core.s] == b"S"

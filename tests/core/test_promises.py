@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pfl import wrappers as w
 from tests.support import (
     LAYERS,
+    Lava,
     lake_numbers,
     lakes,
     layer_names,
@@ -123,3 +124,13 @@ def test_q_star_agrees_with_monte_carlo_returns(number):
             total, weight = total + weight * reward, weight * 0.95
         returns.append(total)
     assert np.mean(returns) == pytest.approx(promised, abs=4 * np.std(returns) / 4000**0.5 + 1e-3)
+
+
+@pytest.mark.parametrize("other", ["MirrorIce", "Sleighs"])
+def test_other_layers_do_not_move_the_tiles_of_a_layer_that_needs_retries(other):
+    pairs = list(zip(lakes(Lava(stack([other])), 200), lakes(Lava(stack([])), 200), strict=True))
+    assert all(plain_hops([row.replace("L", "H") for row in x.board])[0] >= 3 for x, _ in pairs)
+    paired = [(full, less) for full, less in pairs if not (full.redrawn or less.redrawn)]
+    assert len(paired) > 150
+    for full, less in paired:
+        assert ((full.desc == less.desc) | (full.desc == OWN_TILES[other].encode())).all()

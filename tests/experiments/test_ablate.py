@@ -88,3 +88,8 @@ def test_ray_runs_the_same_study_on_loopback(tmp_path, monkeypatch):
     study = partial(ablate, lake={"mirror_prob": 0.3}, seeds=1, **SMALL)
     assert study(tmp_path / "ray", backend="ray") == study(tmp_path / "joblib")
     assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
+
+
+def test_layers_that_a_fixed_map_needs_stay(tmp_path):
+    summary = ablate(tmp_path, {"fixed_map": ["SWFWG"], "hole_reward": -1}, seeds=1, **SMALL)
+    assert [row["variant"] for row in summary] == ["base", "without StepRewards"]

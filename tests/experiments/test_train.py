@@ -60,10 +60,9 @@ def test_a_finished_run_is_kept_and_bad_settings_claim_no_folder(tmp_path):
         {"lake": {"hole_prob": 1}},
         {"hyperparameters": {"gama": 1}},
         {"hyperparameters": {"n_steps": "x"}},
+        {"hyperparameters": {"gamma": "x"}},
     ):
-        with pytest.raises(
-            (ValueError, RuntimeError), match="hole_prob|did you mean 'gamma'|n_steps"
-        ):
+        with pytest.raises((ValueError, RuntimeError), match="hole_prob|gamma|n_steps"):
             train(tmp_path / "b", **SMALL, **change)
     assert not (tmp_path / "b").exists()
 
