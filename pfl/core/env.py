@@ -22,7 +22,7 @@ from pfl.core.scene import RENDER_FPS, RENDER_MODES, Scene, Screen
 from pfl.core.solver import q_star
 from pfl.core.stack import Stack
 from pfl.core.tables import Transitions
-from pfl.core.terrain_settings import Placement, TerrainSettings, border_range, canvas_shape
+from pfl.core.terrain_settings import TerrainSettings
 from pfl.core.view import STOOD, TOUCHED, View
 
 _UNIFORMS_AHEAD = 256
@@ -77,32 +77,10 @@ class LakeEnv(gym.Env[Any, Any]):
         if fixed:
             blueprint = {"board": fixed.rows, **fixed.entries}
             self._arguments["fixed_map"] = blueprint if fixed.is_blueprint else fixed.rows
-            for name, value in (
-                ("start_pos", start_pos),
-                ("goal_pos", goal_pos),
-                ("start_pos_prob", start_pos_prob),
-                ("goal_pos_prob", goal_pos_prob),
-                ("split", split),
-            ):
-                if value is not None:
-                    checks.refuse(name, value, "None when a fixed_map is given")
-        shape = fixed.lakes.shape if fixed else canvas_shape(width, height)
-        tiles = shape[0] * shape[1]
-        settings = TerrainSettings(
-            shape=shape,
-            borders=(0, 0) if fixed else border_range(min_border, max_border, shape),
-            jaggedness=checks.integer("shoreline_jaggedness", shoreline_jaggedness, 0, 1024),
-            tree_prob=checks.probability("tree_prob", tree_prob),
-            starts=Placement.checked("start", start_pos, start_pos_prob, tiles),
-            goals=Placement.checked("goal", goal_pos, goal_pos_prob, tiles),
-            hole_prob=checks.probability("hole_prob", hole_prob),
-            min_hops=checks.integer("min_hops", min_hops, 0, None if fixed else tiles - 1),
-            max_tries=checks.integer("max_tries", max_tries, 1, 2**62),
-            split=checks.choice("split", split, (None, "train", "test")),
-        )
+        settings = TerrainSettings.checked(self._arguments, fixed.lakes.shape if fixed else None)
         self.render_mode = render_mode
         self.action_space = gym.spaces.Discrete(4)
-        self.nrow, self.ncol = shape
+        self.nrow, self.ncol = settings.shape
         self.lastaction: int | None = None
 
         self._given_seed = None if map_seed is None else checks.integer("map_seed", map_seed, None)

@@ -12,6 +12,7 @@ import numpy as np
 from pfl.core.grid import Array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_NEGATIVE = 0xD1B54A32D192ED03  # stands for the endless high words of a negative seed
 _LOW_WORD = np.uint64(0xFFFFFFFF)
 
 
@@ -37,7 +38,7 @@ def seed_keys(seeds: list[int]) -> Array:
     for row, seed in enumerate(seeds):
         if high_words := seed >> 64:
             key = keys[row : row + 1]
-            keys[row] = fold(key, 1 if high_words == -1 else seed_keys([high_words]))[0]
+            keys[row] = fold(key, _NEGATIVE if high_words == -1 else seed_keys([high_words]))[0]
     return keys
 
 

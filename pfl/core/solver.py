@@ -42,11 +42,7 @@ def _discounted(mdp: Mdp) -> Array:
     sweeps = min(int(1.5 * nodes**0.5), 64)
     values = np.zeros((lakes, nodes))
     if nodes > DENSE_NODES:
-        # Sweeps would take too long to carry a reward across the lake. Start by heading for one.
-        rewarding = (mdp.pay == mdp.pay.max()).any(axis=0)
-        policy = _heading_for(mdp, rewarding)[0]
-        policy = np.where(rewarding, mdp.expect(mdp.pay).argmax(axis=0), policy)
-        values = mdp.evaluate(policy, _terminal_node(mdp))
+        values = mdp.evaluate(_seeking_the_prize(mdp)[0], _terminal_node(mdp))
 
     solved, pending = np.empty_like(values), np.arange(lakes)
     for _ in range(_MAX_ROUNDS):
@@ -68,10 +64,13 @@ def _undiscounted(mdp: Mdp) -> Array:
 
     Where the agent can wander for ever at no pay, that counts as one more way to end, worth 0.
     """
-    stop = _can_idle(mdp)
-    policy, hops = _heading_for(mdp, stop)
+    idle = _can_idle(mdp)
+    policy, hops = _heading_for(mdp, idle)
     if (hops == UNREACHABLE).any():
         raise _infinite("a state from which the episode can never end")
+    seeking, within_reach = _seeking_the_prize(mdp)
+    policy, stop = np.where(within_reach, seeking, policy), idle & ~within_reach
+    stop |= idle & (mdp.evaluate(policy, stop) < 0)
     for _ in range(_MAX_ROUNDS):
         values = mdp.evaluate(policy, stop)
         q = mdp.backup(values)
@@ -102,10 +101,26 @@ def _can_idle(mdp: Mdp) -> Array:
         idle = still_idle
 
 
+def _seeking_the_prize(mdp: Mdp) -> tuple[Array, Array]:
+    """A first policy that heads for each lake's best ending, and the nodes that can reach it.
+
+    Without it, a reward would spread by only one tile for each sweep or round.
+    """
+    ends = (mdp.successor == mdp.pay.shape[2] - 1) & _possible(mdp) & (mdp.pay > 0)
+    prize = ends & (mdp.pay == (mdp.pay * ends).max(axis=(0, 2), keepdims=True))
+    policy, hops = _heading_for(mdp, np.asarray(prize.any(axis=0)))
+    taking_it = mdp.expect(prize.astype(np.float64)).argmax(axis=0)
+    return np.where(hops == 0, taking_it, policy), hops < UNREACHABLE
+
+
+def _possible(mdp: Mdp) -> Any:
+    """(direction, lake, node) mask of the moves that some action can cause."""
+    return np.ones(mdp.pay.shape, bool) if mdp.slip is None else mdp.slip.any(axis=0)
+
+
 def _heading_for(mdp: Mdp, targets: Array) -> tuple[Array, Array]:
     """The policy most likely to get nearer to a target, and each node's distance from one."""
-    usable: Any = np.ones(mdp.pay.shape, bool) if mdp.slip is None else mdp.slip.any(axis=0)
-    hops = mdp.hops(targets, usable)
+    hops = mdp.hops(targets, _possible(mdp))
     nearer = mdp.following(hops) < hops
     return mdp.expect(nearer.astype(np.float64)).argmax(axis=0), hops
 

@@ -1,5 +1,6 @@
 """The core's generation settings, checked."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,31 @@ class TerrainSettings:
     max_tries: int
     split: str | None
 
+    @classmethod
+    def checked(cls, given: Mapping[str, Any], fixed_shape: Shape | None) -> "TerrainSettings":
+        """From `LakeEnv`'s arguments, and the shape of its fixed map if it has one."""
+        for name in ("start_pos", "goal_pos", "start_pos_prob", "goal_pos_prob", "split"):
+            if fixed_shape and given[name] is not None:
+                checks.refuse(name, given[name], "None when a fixed_map is given")
+
+        def integer(name: str, low: int, high: int | None) -> int:
+            return checks.integer(name, given[name], low, high)
+
+        shape = fixed_shape or (integer("height", 2, MAX_SIDE), integer("width", 2, MAX_SIDE))
+        tiles, borders = shape[0] * shape[1], (given["min_border"], given["max_border"])
+        return cls(
+            shape=shape,
+            borders=(0, 0) if fixed_shape else _border_range(*borders, shape),
+            jaggedness=integer("shoreline_jaggedness", 0, MAX_SIDE),
+            tree_prob=checks.probability("tree_prob", given["tree_prob"]),
+            starts=Placement.checked("start", given["start_pos"], given["start_pos_prob"], tiles),
+            goals=Placement.checked("goal", given["goal_pos"], given["goal_pos_prob"], tiles),
+            hole_prob=checks.probability("hole_prob", given["hole_prob"]),
+            min_hops=integer("min_hops", 0, None if fixed_shape else tiles - 1),
+            max_tries=integer("max_tries", 1, 2**62),
+            split=checks.choice("split", given["split"], (None, "train", "test")),
+        )
+
     def hopeless(self) -> str | None:
         """Why no attempt can ever succeed, where that is plain without trying."""
         starts, goals = self.starts, self.goals
@@ -66,13 +92,7 @@ class TerrainSettings:
         return None
 
 
-def canvas_shape(width: Any, height: Any) -> Shape:
-    return checks.integer("height", height, 2, MAX_SIDE), checks.integer(
-        "width", width, 2, MAX_SIDE
-    )
-
-
-def border_range(min_border: Any, max_border: Any, shape: Shape) -> tuple[int, int]:
+def _border_range(min_border: Any, max_border: Any, shape: Shape) -> tuple[int, int]:
     widest = (min(shape) - 2) // 2
     for name, border in (("min_border", min_border), ("max_border", max_border)):
         if border is not None and checks.integer(name, border) > widest:

@@ -72,6 +72,8 @@ def test_step_pay_that_must_end_is_finite():
     assert env.unwrapped.compute_q_table()[4].tolist() == [0, 0, 1, 0]
 
 
-def test_a_long_corridor():
-    q = make(fixed_map=["S" + "F" * 1000 + "G"]).unwrapped.compute_q_table()
-    np.testing.assert_allclose(q[:1001, 2], 0.999 ** np.arange(1000, -1, -1), rtol=1e-12)
+@pytest.mark.parametrize("gamma", [0.999, 1])
+def test_a_long_corridor_takes_few_rounds(gamma, monkeypatch):
+    monkeypatch.setattr("pfl.core.solver._MAX_ROUNDS", 3)
+    q = make(fixed_map=["S" + "F" * 1000 + "G"]).unwrapped.compute_q_table(gamma=gamma)
+    np.testing.assert_allclose(q[:1001, 2], gamma ** np.arange(1000, -1, -1), rtol=1e-12)
