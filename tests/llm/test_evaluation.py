@@ -2,8 +2,10 @@ import asyncio
 import gc
 import itertools
 import json
+import runpy
 import signal
 import socket
+import sys
 import threading
 from collections import Counter
 from statistics import fmean
@@ -24,6 +26,7 @@ from pfl.llm import (
 )
 from tests.llm.processes import start, stop_when, whole_lines
 from tests.llm.server import completion, play_well, route
+from tests.support import ROOT
 
 KEY = "sk-only-for-this-test"
 
@@ -315,3 +318,11 @@ def test_mistakes_on_the_command_line(llm, task_file, tmp_path, arguments, messa
     status, printed = llm("eval", "--tasks", task_file, "--out", tmp_path / "out", *arguments)
     assert (status, message in printed) == (1, True)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_example_pays_its_tolls(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["example", str(tmp_path)])
+    runpy.run_path(str(ROOT / "examples" / "llm_own_agent.py"), run_name="__main__")
+    tolled = [row for row in episodes(tmp_path) if row["won"] and row["reward"] < 1]
+    assert tolled
+    assert all("costs 0.1" in row["messages"][0]["content"] for row in tolled)

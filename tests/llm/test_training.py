@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -91,6 +92,8 @@ def test_trl_raises_the_reward_and_reports_nothing_to_the_hub(small, tmp_path, m
     train(tmp_path / "run", replace(small, **changes, checkpoint_every=20))
     rewards = [row["reward"] for row in metrics(tmp_path / "run")[1:]]
     assert np.mean(rewards[:2]) < 0.5 < 0.8 < np.mean(rewards[-3:])
+    state = json.loads((tmp_path / "run/trl/checkpoint-12/trainer_state.json").read_text())
+    assert 0.5 < state["log_history"][0]["entropy"] <= np.log(4)  # Among four words, not all.
 
 
 def test_a_warm_start_teaches_free_replies_the_format(small, tmp_path, tasks):
@@ -222,25 +225,42 @@ def test_a_run_stopped_in_each_phase_ends_as_if_it_had_not_been(small, tmp_path,
         train(tmp_path / "parts", replace(config, seed=1))
 
 
-def test_a_full_disk_and_then_a_kill(llm, folder, tmp_path):
-    import resource
-
+@pytest.mark.parametrize("engine", ["compact", "trl"])
+def test_a_full_disk_loses_nothing(llm, folder, tmp_path, engine):
     config = tmp_path / "config.toml"
-    config.write_text('model = "tiny"\nsteps = "30"\nbatch_size = 1\ngroup_size = 4\neval_size = 2')
+    config.write_text('model = "tiny"\nsteps = "2"\nbatch_size = 1\ngroup_size = 2\neval_size = 1')
     run = tmp_path / "run"
-    command = ["train", "--config", config, "--tasks", folder, "--out", run]
+    command = ["train", "--config", config, "--tasks", folder, "--out", run, "--engine", engine]
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, limits[1]))
     try:
         status, printed = llm(*command)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert (status, "checkpoint.pt: File too large" in printed) == (1, True)
-
-    stop_when((run / "checkpoint.pt").exists, start(*command), signal.SIGKILL)
-    assert not (run / "summary.json").exists()
+    assert (status, "File too large" in printed, str(run) in printed) == (1, True, True)
     assert llm(*command)[0] == 0
-    assert [row["step"] for row in metrics(run)] == list(range(31))
+    assert [row["step"] for row in metrics(run)] == [0, 1, 2]
+
+
+def test_a_killed_run_resumes_and_its_checkpoint_runs_no_code(llm, folder, tmp_path):
+    checkpoint = tmp_path / "checkpoint.pt"
+    command = ["train", "--model", "tiny", "--tasks", folder, "--out", tmp_path, "--steps", 30]
+    command += ["--batch-size", 1, "--group-size", 4]
+    stop_when(checkpoint.exists, start(*command), signal.SIGKILL)
+    assert not (tmp_path / "summary.json").exists()
+
+    class Intruder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "intruded"),)
+
+    whole = checkpoint.read_bytes()
+    torch.save(Intruder(), checkpoint)
+    assert "is damaged" in llm(*command)[1]
+    assert not (tmp_path / "intruded").exists()
+
+    checkpoint.write_bytes(whole)
+    assert llm(*command)[0] == 0
+    assert [row["step"] for row in metrics(tmp_path)] == list(range(31))
 
 
 TWO_PROCESSES = """

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from pathlib import Path
+from pickle import UnpicklingError
 
 import torch
 
@@ -20,7 +21,10 @@ def restore(run: Run) -> tuple[int, object]:
     """Loads the checkpoint's weights, if there is one. Returns its step and optimiser state."""
     if not _checkpoint(run).exists():
         return 0, None
-    saved = torch.load(_checkpoint(run), map_location="cpu", weights_only=True)
+    try:
+        saved = torch.load(_checkpoint(run), map_location="cpu", weights_only=True)
+    except (UnpicklingError, EOFError, RuntimeError) as error:
+        raise ValueError(f"{_checkpoint(run)} is damaged; delete it to start over") from error
     with torch.no_grad():
         for name, parameter in _trainable(run).items():
             parameter.copy_(saved["weights"][name])

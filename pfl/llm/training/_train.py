@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from peft import LoraConfig, get_peft_model
+from safetensors import SafetensorError
 
 from pfl import oracle
 from pfl._io.atomic import write_json
@@ -44,8 +45,8 @@ def train(
         if find_spec(tracker) is None:
             raise ModuleNotFoundError(f"this needs {tracker}: run  pip install {tracker}")
     trackers = list(config.report_to) or None
-    has_gpu = torch.accelerator.is_available() and not os.environ.get("ACCELERATE_USE_CPU")
-    accelerator = Accelerator(cpu=not has_gpu, log_with=trackers, project_dir=out)
+    only_cpu = not torch.accelerator.is_available()  # Said outright, or CPU processes stay apart.
+    accelerator = Accelerator(cpu=only_cpu, log_with=trackers, project_dir=out)
     settings = resolved(config, has_gpu=accelerator.device.type == "cuda")
     _trl.check_options(list(settings.trl))
     train_tasks, test_tasks = load_tasks(settings)
@@ -64,7 +65,12 @@ def train(
     }
     report = progress if progress and accelerator.is_main_process else lambda row, last: None
     run = Run(settings, out, accelerator, policy, train_tasks, test_tasks, references, report)
-    _take_steps(run)
+    try:
+        _take_steps(run)
+        if accelerator.is_main_process:
+            _save(run)
+    except SafetensorError as error:  # How it reports a full disk.
+        raise OSError(f"{out}: {error}") from error
     summary = {
         "version": VERSION,
         "success_before": run.rows[0]["held_out_success"],
@@ -76,7 +82,6 @@ def train(
         **{name: recorded[name] for name in ("model", "engine", "constrained", "seed")},
     }
     if accelerator.is_main_process:
-        _save(run)
         write_json(out / "summary.json", summary)
     accelerator.wait_for_everyone()
     return summary
@@ -104,17 +109,16 @@ def _take_steps(run: Run) -> None:
     config, warm = run.config, run.config.warm_start_steps
     done, optimizer_state = _loop.restore(run)
     run.resume_at(done + _trl.last_checkpoint(run.out)[0])
-    if config.engine == "compact" or done < warm:
-        run.accelerator.init_trackers("pfl")
+    run.accelerator.init_trackers("pfl")  # TRL joins these runs rather than start its own.
     steps = range(1, warm + 1)
     _loop.optimize(run, "warm_start", _warm_start.imitation_loss, steps, done, optimizer_state)
     if config.engine == "compact":
         steps = range(warm + 1, run.last_step + 1)
         _loop.optimize(run, "grpo", _compact.grpo_loss, steps, done, optimizer_state)
+    elif config.steps:
+        _trl.train_with_trl(run)
     for tracker in run.accelerator.trackers:
         tracker.finish()
-    if config.engine == "trl" and config.steps:
-        _trl.train_with_trl(run)
 
 
 def _save(run: Run) -> None:

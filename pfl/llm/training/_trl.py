@@ -101,8 +101,11 @@ def _arguments(run: Run) -> GRPOConfig:
         "logging_steps": 1,
         "report_to": list(config.report_to),
         "disable_tqdm": True,
+        "ddp_find_unused_parameters": False,
         "dataloader_pin_memory": False,
     }
+    if config.constrained:
+        arguments["router_aux_loss_coef"] = 0.0  # Our scoring gives no such loss.
     return GRPOConfig(**arguments | dict(config.trl))
 
 
@@ -127,16 +130,27 @@ class _Trainer(GRPOTrainer):
         **k: Any,
     ) -> Any:
         """Scores a constrained reply among the tokens that it was drawn from, not among all."""
-        if self.allowed_tokens is not None:
-            scored = input_ids[:, -logits_to_keep:, None]
-            allowed = scored.new_tensor(self.allowed_tokens)
-            is_reply = (scored == allowed).any(dim=2, keepdim=True)
-            # The lake's tokens are masked out later, but need a finite score until then.
-            alone = torch.nn.functional.pad(scored, (0, len(allowed) - 1), value=-1)
-            k["sampling_mask"] = torch.where(is_reply, allowed, alone)
-        return super()._get_per_token_logps_and_entropies(
-            model, input_ids, attention_mask, logits_to_keep, *a, **k
-        )
+        if self.allowed_tokens is None:
+            return super()._get_per_token_logps_and_entropies(
+                model, input_ids, attention_mask, logits_to_keep, *a, **k
+            )
+        completions = input_ids[:, -logits_to_keep:]
+        chosen = completions[..., None] == completions.new_tensor(self.allowed_tokens)
+        (columns,) = chosen.any(dim=2).any(dim=0).nonzero(as_tuple=True)
+        before = columns + input_ids.shape[1] - logits_to_keep - 1
+        with self.accelerator.autocast():
+            logits = model(
+                input_ids=input_ids,
+                attention_mask=attention_mask,
+                logits_to_keep=before,
+                use_cache=False,
+            ).logits
+        log_probs = (logits[..., self.allowed_tokens].float() / self.temperature).log_softmax(dim=2)
+        # The lake's tokens keep a score of 0. `env_mask` leaves them out of the loss.
+        blank = log_probs.new_zeros(completions.shape)
+        scores = blank.index_copy(1, columns, (log_probs * chosen[:, columns]).sum(dim=2))
+        entropies = blank.index_copy(1, columns, -(log_probs.exp() * log_probs).sum(dim=2))
+        return scores, entropies, None
 
 
 class Transcripts:
