@@ -57,12 +57,11 @@ def ablate(
         backend=backend,
         workers=workers,
     )
-    table = Table(
-        "Variant", "Success", "Best", "Change (95% interval)", "Best's change", "Unpaired", box=None
-    )
+    headers = "Variant", "Success", "Best", "Change", "95%\ninterval", "Best's\nchange", "Unpaired"
+    table = Table(*headers, box=None, padding=(0, 1, 0, 0))
     for row in summary:
-        interval = "" if row["low"] is None else f" ({row['low']:+.1%}, {row['high']:+.1%})"
-        changes = f"{row['difference']:+.1%}{interval}", f"{row['best_difference']:+.1%}"
+        interval = "" if row["low"] is None else f"{row['low']:+.1%} to {row['high']:+.1%}"
+        changes = f"{row['difference']:+.1%}", interval, f"{row['best_difference']:+.1%}"
         scores = f"{row['success']:.1%}", f"{row['best_success']:.1%}"
         compared = () if row is summary[0] else (*changes, str(row["unpaired_lakes"]))
         table.add_row(row["variant"], *scores, *compared)

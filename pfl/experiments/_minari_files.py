@@ -5,8 +5,10 @@ and the main file holds links to them. A shard, then the main file, then the met
 replaced atomically, so the metadata never counts an episode that cannot be read.
 """
 
+import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -45,39 +47,36 @@ class DatasetWriter:
             "env_spec": env.spec.to_json(),
             "minari_version": minari.__version__,
         }
-        with replacing(self._main) as partial:
-            h5py.File(partial, "w", libver="v108").close()
+        with _hdf5(self._main):
+            pass
         write_json(self._metadata_file, self.metadata)
 
     def append(self, episodes: Sequence[Episode]) -> None:
         first = self.metadata["total_episodes"]
         names = [f"episode_{first + rank}" for rank in range(len(episodes))]
         shard = self._data / f"episodes_from_{first}.hdf5"
-        # Built in memory, so that a full disk raises a plain OSError rather than upsetting HDF5.
-        with _in_memory() as file:
+        with _hdf5(shard) as file:
             for number, (name, episode) in enumerate(zip(names, episodes, strict=True), first):
                 _write_episode(h5py.h5g.create(file.id, name.encode()), number, episode)
-            _save(file, shard)
-        with _in_memory(self._main) as file:
+        with _hdf5(self._main, extend=True) as file:
             links = file.id.links
             for link in map(str.encode, names):
                 if not links.exists(link):  # a killed run may have got this far
                     links.create_external(link, shard.name.encode(), link)
-            _save(file, self._main)
         self.metadata["total_episodes"] += len(episodes)
         self.metadata["total_steps"] += sum(map(len, episodes))
         size = sum(path.stat().st_size for path in self._data.glob("[!.]*"))
         write_json(self._metadata_file, {**self.metadata, "dataset_size": round(size / 1e6, 1)})
 
 
-def _in_memory(source: Path | None = None) -> Any:
-    return h5py.File.in_memory(source and source.read_bytes(), libver="v108")
-
-
-def _save(file: Any, path: Path) -> None:
-    file.flush()
+@contextmanager
+def _hdf5(path: Path, extend: bool = False) -> Iterator[Any]:
+    """Builds the file in memory, so that a full disk raises OSError rather than upsetting HDF5."""
+    content = io.BytesIO(path.read_bytes() if extend else b"")
+    with h5py.File(content, "r+" if extend else "w", libver="v108") as file:
+        yield file
     with replacing(path) as partial:
-        partial.write_bytes(file.id.get_file_image())
+        partial.write_bytes(content.getbuffer())
 
 
 def _write_episode(group: Any, number: int, episode: Episode) -> None:

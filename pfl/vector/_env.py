@@ -40,6 +40,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         autoreset_mode: AutoresetMode | str,
         render_mode: str | None = None,
     ) -> None:
+        self._screens: dict[int, Screen] = {}  # first: `close` may run after a refused argument
         self.num_envs = count = checks.integer("num_envs", num_envs, 1, MAX_ENVS)
         self.autoreset_mode = _arguments.autoreset_mode(autoreset_mode)
         self.metadata = {**LakeEnv.metadata, "autoreset_mode": self.autoreset_mode}
@@ -63,7 +64,6 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         self._position = np.zeros(count, np.intp)  # origin + state
         self._lakes: dict[int, Lake] = {}
         self._lake_infos = LakeInfos(count)
-        self._screens: dict[int, Screen] = {}
         self._last_actions = np.full(count, -1) if self.render_mode else None
         watched = self._stack.observes_hidden or (self._stack.hiders and self.render_mode)
         self._trail = np.zeros((count, self._tiles), np.uint8) if watched else None

@@ -1,0 +1,38 @@
+"""What a released version wrote keeps opening. The samples lack only their models and plots."""
+
+import json
+import shutil
+
+import pytest
+
+pytest.importorskip("stable_baselines3")
+from pfl.experiments import ablate, collect, train
+from tests.support import FIXTURES
+
+SETTINGS = {"steps": 256, "n_envs": 2, "test_maps": 3, "progress": False}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(FIXTURES / "v1", tmp_path / "v1")
+
+
+def test_a_stored_study_is_summarised_without_training(stored):
+    expected = json.loads((stored / "study" / "summary.json").read_text())["variants"]
+    summary = ablate(stored / "study", {"mirror_prob": 0.3}, seeds=2, **SETTINGS)
+    assert summary == [pytest.approx(row) for row in expected]
+    assert not list(stored.rglob("model.zip"))
+
+
+def test_a_stored_run_is_read_back(stored):
+    run = stored / "study" / "runs" / "base-seed1"
+    score = json.loads((run / "score.json").read_text())
+    assert train(run, {"mirror_prob": 0.3}, seed=1, **SETTINGS) == score
+
+
+def test_a_stored_dataset_is_recognised_as_finished(stored):
+    pytest.importorskip("minari")
+    lake = {"regenerate_on_reset": 20, "permute_obs": True, "permute_actions": True}
+    before = {path: path.read_bytes() for path in stored.glob("dataset-v0/data/*")}
+    collect("dataset-v0", {**lake, "max_episode_steps": 30}, steps=20, root=stored, progress=False)
+    assert {path: path.read_bytes() for path in stored.glob("dataset-v0/data/*")} == before
