@@ -96,12 +96,13 @@ def test_trl_raises_the_reward_and_reports_nothing_to_the_hub(small, tmp_path, m
     assert 0.5 < state["log_history"][0]["entropy"] <= np.log(4)  # Among four words, not all.
 
 
-def test_a_warm_start_teaches_free_replies_the_format(small, tmp_path, tasks):
+def test_a_warm_start_teaches_free_replies_the_format(small, tmp_path):
+    tasks = load_tasks(replace(small, eval_size=12))[1]
     free = {"constrained": False, "max_new_tokens": 3, "steps": 1, "batch_size": 2, "group_size": 2}
     text = {"system_prompt": "", "examples": 0, "reply_format": "word", "status": False}
     rates = []
     for steps in (0, 40):
-        config = replace(small, **free, text=text, warm_start_steps=steps)
+        config = replace(small, **free, text=text, warm_start_steps=steps, learning_rate=2e-3)
         assert train(tmp_path / f"{steps}", config)["engine"] == "trl"
         agent = LocalAgent(tmp_path / f"{steps}")
         rates.append(evaluate(tasks, agent, text={"max_turns": 2})["valid_move_rate"])
