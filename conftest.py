@@ -10,6 +10,8 @@ import pfl
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side
 
+collect_ignore_glob = ["pfl/llm/*_plugin.py"]  # they import their frameworks
+
 settings.register_profile(
     "quick",
     derandomize=True,

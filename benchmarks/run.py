@@ -8,13 +8,13 @@ import os
 import platform
 import subprocess
 import sys
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
 PEERS = ROOT / ".bench"  # made by `make bench`: the peers pin other versions of our dependencies
+LAPS = 3
 OLD = "procedural_frozenlake"
 MIRRORS = {"mirror_prob": 0.3}
 EVERYTHING = {
@@ -85,7 +85,6 @@ RATIOS: list[tuple[str, Case, str, Case, int | None]] = [
 ]
 
 
-@cache
 def measure(name: str, arguments: str) -> Any:
     python = PEERS / "bin" / "python" if name in ("envpool", "gymnax") else sys.executable
     environment = {
@@ -109,15 +108,26 @@ def rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:g}"
 
 
+def best_rates(cases: list[Case]) -> dict[Case, float]:
+    """Goes through all cases several times, since a shared machine has slow spells."""
+    best = dict.fromkeys(cases, 0.0)
+    for lap in range(LAPS):
+        for each in best:
+            if lap == 0 or best[each] > 1:  # one that takes many seconds is steady enough
+                best[each] = max(best[each], measure(*each))
+    return best
+
+
 def print_ratios() -> None:
     print("| Work | pfl, per second | Peer | Peer, per second | Ratio | Target |")
     print("|---|--:|---|--:|--:|--:|")
-    for label, ours, peer, theirs, target in RATIOS:
-        if wanted(label):
-            mine, other = measure(*ours), measure(*theirs)
-            figures = rounded(mine), peer, rounded(other), f"{rounded(mine / other)}×"
-            cells = label, *figures, f"{target:,}×" if target else ""
-            print(f"| {' | '.join(cells)} |", flush=True)
+    rows = [row for row in RATIOS if wanted(row[0])]
+    best = best_rates([side for _, ours, _, theirs, _ in rows for side in (ours, theirs)])
+    for label, ours, peer, theirs, target in rows:
+        mine, other = best[ours], best[theirs]
+        figures = rounded(mine), peer, rounded(other), f"{rounded(mine / other)}×"
+        cells = label, *figures, f"{target:,}×" if target else ""
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def print_scale() -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-WINDOWS, WINDOW_SECONDS = 5, 0.4
+WINDOWS, WINDOW_SECONDS = 3, 0.2
 
 
 def rate(work: Callable[[], int]) -> float:

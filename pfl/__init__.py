@@ -1,10 +1,9 @@
 """Procedurally generated Frozen Lake: a minimal core, and one composable layer per feature."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from pfl import rendering, wrappers
-from pfl._io.maps import load_map, save_map
 from pfl.core.env import LakeEnv
 from pfl.core.grid import DOWN, LEFT, RIGHT, UP
 from pfl.core.lake import Lake
@@ -15,7 +14,10 @@ from pfl.core.scene import Look, Scene
 from pfl.core.tables import Tables
 from pfl.core.view import View
 from pfl.preset import PROCEDURAL_FROZENLAKE_ENV_ID, ProceduralFrozenLakeEnv, ensure_registered
-from pfl.vector import vectorize
+
+if TYPE_CHECKING:
+    from pfl._io.maps import load_map, save_map
+    from pfl.vector import vectorize
 
 __version__ = "0.1.0"
 
@@ -47,8 +49,14 @@ __all__ = [
 ensure_registered()
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Loads the larger modules on first use, to keep `import pfl` light."""
-    if name in ("experiments", "llm", "oracle", "sb3", "shared_lake_v0", "testing"):
+_LAZY_MODULES = ("experiments", "llm", "oracle", "sb3", "shared_lake_v0", "testing", "vector")
+_LAZY_FUNCTIONS = {"load_map": "_io.maps", "save_map": "_io.maps", "vectorize": "vector"}
+
+
+def __getattr__(name: str) -> Any:
+    """Loads what a single env does not need on first use, to keep `import pfl` light."""
+    if name in _LAZY_MODULES:
         return importlib.import_module(f"pfl.{name}")
+    if name in _LAZY_FUNCTIONS:
+        return getattr(importlib.import_module(f"pfl.{_LAZY_FUNCTIONS[name]}"), name)
     raise AttributeError(f"module 'pfl' has no attribute {name!r}")

@@ -86,7 +86,7 @@ class Crowd:
     def report(self, agents: list[int]) -> tuple[Any, list[dict[str, Any]]]:
         """The observations and the infos of `agents`."""
         stack, core, tables = self.stack, self.core, self._tables()
-        states = [self.positions[agent] for agent in agents]
+        states = list(map(self.positions.__getitem__, agents))
         if stack.observer is not None:
             seen: Any = stack.observe(self.view(agents))
         elif tables.observation is not None:

@@ -122,7 +122,8 @@ class SharedLake(ParallelEnv):
     ) -> tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]:
         names, listed, done = self.agents, self._listed, self._crowd.done
         earned = self._crowd.move(listed, self._checked(actions))
-        paid = shared_out([earned.get(agent, 0.0) for agent in listed], self._reward_mode)
+        own = [earned.get(agent, 0.0) for agent in listed] if self._parking else earned.values()
+        paid = shared_out(own, self._reward_mode)
         observations, infos = self._report()
         terminations, truncations = dict.fromkeys(names, False), dict.fromkeys(names, False)
 

@@ -1,7 +1,7 @@
 """From what each agent earned to what each agent receives."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 REWARD_MODES = ("individual", "team", "zero_sum")
 
@@ -14,7 +14,7 @@ def consume_goals(earned: dict[int, float], arrivals: Mapping[int, int], claimed
     claimed.update(ties)
 
 
-def shared_out(earned: list[float], mode: str) -> list[float]:
+def shared_out(earned: Collection[float], mode: str) -> Collection[float]:
     if mode == "individual":
         return earned
     total, count = sum(earned), len(earned)
