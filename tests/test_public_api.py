@@ -31,9 +31,7 @@ def members(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("pfl")]
     if issubclass(kind, pfl.Layer) and kind is not pfl.Layer:
         return ["planes"] if hasattr(kind, "planes") else []  # the rest are Layer's own hooks
-    names = {
-        name for base in ours for name in (*vars(base), *vars(base).get("__annotations__", ()))
-    }
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
     public = {name: getattr(kind, name, None) for name in sorted(names) if name[0] != "_"}
     return [
         name + (signature(m) if inspect.isfunction(m) or inspect.ismethod(m) else "")

@@ -1,5 +1,6 @@
 """SB3's training loop, with a learning curve and checkpoints."""
 
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,8 +51,10 @@ def one_thread() -> Iterator[None]:
 
 
 def save_model(model: Any, path: Path) -> None:
+    content = io.BytesIO()  # SB3 would leave its own file open if a write failed
+    model.save(content)
     with replacing(path) as partial:
-        model.save(partial)
+        partial.write_bytes(content.getbuffer())
 
 
 def _fitted(hyperparameters: dict[str, Any], envs: Any) -> dict[str, Any]:

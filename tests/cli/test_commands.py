@@ -115,5 +115,6 @@ def test_a_failing_write_keeps_the_old_file(tmp_path, arguments):
         "--force",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64)),
     )
-    assert (result.returncode, result.stderr) == (1, f"error: {old.name}: File too large\n")
+    ours = [line for line in result.stderr.splitlines() if not line.startswith("OMP: ")]
+    assert (result.returncode, ours) == (1, [f"error: {old.name}: File too large"])
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
