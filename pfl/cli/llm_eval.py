@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from pfl._io.progress import ProgressBar
 from pfl.cli.common import complain, console
 from pfl.cli.llm_common import (
     ExamplesOption,
@@ -13,7 +14,6 @@ from pfl.cli.llm_common import (
     TextOption,
     given,
     print_table,
-    progress_bar,
     text_options,
     typed_pairs,
 )
@@ -82,8 +82,7 @@ def evaluate(
     if agent == "local":
         player = _local_agent(model, fields, seed)
 
-    with progress_bar() as bar:
-        line = bar.add_task("episodes")
+    with ProgressBar("episodes", transient=True) as bar:
         summary = llm.evaluate(
             loaded,
             player,
@@ -93,7 +92,7 @@ def evaluate(
             concurrency=concurrency,
             seed=seed,
             text=options,
-            progress=lambda finished, total: bar.update(line, completed=finished, total=total),
+            progress=lambda finished, total: bar(finished, total=total),
         )
     _print_summary(summary, out)
 

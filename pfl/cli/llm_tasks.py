@@ -10,6 +10,7 @@ import typer
 
 from pfl._io.atomic import check_free, replacing
 from pfl._io.extras import require
+from pfl._io.progress import ProgressBar
 from pfl.cli.common import ConfigOption, ForceOption, SetOption, console, lake_settings
 from pfl.cli.llm_common import (
     ExamplesOption,
@@ -17,7 +18,6 @@ from pfl.cli.llm_common import (
     SystemPromptOption,
     TextOption,
     given,
-    progress_bar,
     size_range,
     text_options,
 )
@@ -53,8 +53,8 @@ def tasks(
     for name, split in (("test", test), ("train", train)):
         for suffix in (".jsonl", ".parquet")[: 1 + parquet] if split else ():
             path = out / f"{name}{suffix}"
-            with progress_bar() as bar:
-                write_tasks(bar.track(split, description=path.name), path, overwrite=force)
+            with ProgressBar(path.name, transient=True) as bar:
+                write_tasks(bar.each(split), path, overwrite=force)
             layouts = len({task.board for task in split})
             best = fmean(task.best_success for task in split)
             console.print(
@@ -78,8 +78,9 @@ def demos(
     check_free(out, force)
     options = checked_options(text_options(text, system_prompt, examples))
     chosen, count = read_tasks(tasks, max_examples), 0
-    with progress_bar() as bar, replacing(out) as partial, partial.open("w", newline="") as file:
-        for messages in demonstrations(bar.track(chosen, description="tasks"), **options):
+    bar = ProgressBar("tasks", transient=True)
+    with bar, replacing(out) as partial, partial.open("w", newline="") as file:
+        for messages in demonstrations(bar.each(chosen), **options):
             file.write(json.dumps({"messages": messages}) + "\n")
             count += 1
     console.print(f"{out}: {count:,} conversations")

@@ -10,6 +10,7 @@ import typer
 
 from pfl._io import values
 from pfl._io.documents import locate
+from pfl._io.progress import ProgressBar
 from pfl._io.settings import read_config, typed_setting
 from pfl.cli.common import SetOption, console, lake_settings
 from pfl.cli.llm_common import (
@@ -19,7 +20,6 @@ from pfl.cli.llm_common import (
     TextOption,
     given,
     print_table,
-    progress_bar,
     size_range,
     text_options,
 )
@@ -99,17 +99,15 @@ def train(
     fields["lake"] = task_arguments(lake)
     fields["text"] = text_options(text, system_prompt, examples, fields.get("text"))
 
-    with progress_bar() as bar:
-        line = bar.add_task("starting", total=None)
+    with ProgressBar("starting", transient=True) as bar:
 
         def show(row: Mapping[str, Any], last_step: int) -> None:
             state = f"reward {row['reward']:.2f}" if "reward" in row else row["phase"]
-            bar.update(line, completed=row["step"], total=last_step, description=state)
+            bar(row["step"], total=last_step, description=state)
             if "held_out_success" in row:
                 bar.console.print(
                     f"step {row['step']}/{last_step}, {row['seconds']:.0f} s: "
-                    f"held-out success {row['held_out_success']:.1%}",
-                    highlight=False,
+                    f"held-out success {row['held_out_success']:.1%}"
                 )
 
         summary = training.train(out, training.TrainConfig(**fields), show)

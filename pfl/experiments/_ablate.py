@@ -13,12 +13,12 @@ import numpy as np
 
 from pfl._io.atomic import replacing, write_json
 from pfl._io.extras import require
+from pfl._io.progress import ProgressBar
 from pfl._io.runs import claim_folder
 from pfl.core import checks
 from pfl.core.grid import Array
 from pfl.core.lift import core_of
 from pfl.core.noise import seed_keys
-from pfl.experiments._progress import progress_bar
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
 from pfl.experiments._reports import plot_differences, read_csv, write_csv
 from pfl.experiments._train import Training, run, scored_maps, untrained_model
@@ -73,7 +73,7 @@ def ablate(
     runs = [(name, seed) for seed in range(seeds) for name in variants]
     missing = [key for key in runs if not (_folder(out, *key) / "score.json").exists()]
     jobs = [partial(_train_apart, key, variants[key[0]], training) for key in missing]
-    with progress_bar("Runs", len(runs), progress) as report:
+    with ProgressBar("Runs", len(runs), progress) as report:
         report(done := len(runs) - len(missing), "")
         for key, files in spread(jobs, workers) if jobs else ():
             for name in sorted(files, key="score.json".__eq__):  # last, as it marks the run done

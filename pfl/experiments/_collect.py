@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from pfl._io.extras import require
+from pfl._io.progress import ProgressBar
 from pfl._io.runs import claim_folder
 from pfl.core import checks
 from pfl.experiments._episodes import BEHAVIOURS, Episode, play_stream
-from pfl.experiments._progress import progress_bar
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
 from pfl.wrappers import EmitQStar
 
@@ -77,7 +77,7 @@ def collect(
         env,
         {"dataset_id": dataset_id, "algorithm_name": behaviour, "description": description},
     )
-    with progress_bar("Steps", streams * steps, progress) as report:
+    with ProgressBar("Steps", streams * steps, progress) as report:
         while (done := writer.metadata["total_steps"]) < streams * steps:
             stream, saved = divmod(done, steps)
             for shard in _shards(

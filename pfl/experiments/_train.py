@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from pfl._io.atomic import write_json
+from pfl._io.progress import ProgressBar
 from pfl._io.runs import claim_folder, read_versioned
 from pfl.core import checks
 from pfl.experiments._algorithms import ALGORITHMS, algorithm_class
-from pfl.experiments._progress import progress_bar
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
 from pfl.experiments._reports import plot_curve, write_csv
 from pfl.experiments._shared_scores import evaluate_shared
@@ -121,7 +121,7 @@ def run(
 
     checkpoint = out / "checkpoint.zip"
     with one_thread():
-        with progress_bar(training.algorithm.upper(), training.steps, progress) as report:
+        with ProgressBar(training.algorithm.upper(), training.steps, progress) as report:
             model = learn(model, training.steps, checkpoint, report)
         save_model(model, out / "model.zip")
         if shared:
