@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from pfl._io.text import read_text
-from pfl._io.values import literal
+from pfl._io.values import literal, split_pairs
 from pfl.core.limits import MAX_NESTING
 
 SUFFIXES = (".json", ".toml", ".yaml", ".yml")
@@ -38,6 +39,12 @@ def parse_document(text: str, suffix: str, source: str) -> Any:
     return document
 
 
+def typed_pairs(option: str, pairs: Iterable[str] | None, example: str = "") -> dict[str, Any]:
+    """`name=value` pairs whose types we do not know: each value is read as YAML."""
+    texts = dict(split_pairs(option, pairs, example))
+    return {name: parse_document(texts[name], ".yaml", f"{option} {name}") for name in texts}
+
+
 def locate(path: Path, key: str) -> str:
     """The file, and the line that sets `key`, for an error message."""
     text = read_text(path)
@@ -47,6 +54,8 @@ def locate(path: Path, key: str) -> str:
 
 
 def _json(text: str) -> Any:
+    """JSON5 and Hjson readers refuse `True` and `None`; json-repair accepts half a file."""
+
     def without_comment(match: re.Match[str]) -> str:
         return "\n" * match[0].count("\n") if match[1] else match[0]
 

@@ -1,7 +1,8 @@
 """Values as people type them. Each function raises `ValueError` rather than guess."""
 
 import re
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args
 
 from pfl.core import checks
 
@@ -11,6 +12,26 @@ _INTEGER = re.compile(r"[+-]?\d{1,200}(_\d{3})*", re.ASCII)
 _DECIMAL = re.compile(r"[+-]?(\d{1,200}\.?\d{0,200}|\.\d{1,200})([eE][+-]?\d{1,4})?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[+-]?\d{1,200},\d{1,200}([eE][+-]?\d{1,4})?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+", re.ASCII)
+
+
+def split_pairs(
+    option: str, pairs: Iterable[str] | None, example: str = ""
+) -> Iterator[tuple[str, str]]:
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not equals:
+            checks.refuse(option, pair, "name=value" + (example and f", such as {example}"))
+        yield name.strip(), text.strip()
+
+
+def convert(name: str, value: Any, hint: Any, otherwise: Any = None) -> Any:
+    """`value` as the flag or number that the type `hint` allows, or else `otherwise`."""
+    kinds = get_args(hint) or (hint,)
+    if bool in kinds and not (int in kinds and str(value).strip()[:1].isdigit()):
+        return to_bool(name, value)
+    if int in kinds:
+        return to_int(name, value)
+    return to_float(name, value) if float in kinds else otherwise
 
 
 def is_none(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Options and output that the `pfl llm` commands share."""
 
 import re
+import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +10,6 @@ import typer
 from rich.table import Table
 
 from pfl._io import values
-from pfl._io.documents import parse_document
 from pfl._io.text import read_text
 from pfl.cli.common import console
 from pfl.core import checks
@@ -48,16 +48,6 @@ SizeOption = Annotated[
     str | None, typer.Option(metavar="N|LOW-HIGH", help="The lakes' side, or a range of sides.")
 ]
 
-_TEXT_TYPES = {
-    "max_turns": values.to_int,
-    "examples": values.to_int,
-    "moves_per_turn": values.to_int,
-    "history": values.to_int,
-    "format_penalty": values.to_float,
-    "image": values.to_bool,
-    "status": values.to_bool,
-}
-
 
 def text_options(
     pairs: list[str] | None,
@@ -66,31 +56,18 @@ def text_options(
     beneath: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """`TextLake`'s options. The flags win over `beneath`, which comes from a config file."""
-    options = {**(beneath or {}), **split_pairs("--text", pairs), **given(examples=examples)}
+    from pfl.llm import TextLake
+
+    flags = dict(values.split_pairs("--text", pairs)) | given(examples=examples)
+    options, hints = {**(beneath or {}), **flags}, typing.get_type_hints(TextLake.__init__)
     for name, value in options.items():
-        if name in _TEXT_TYPES:
-            options[name] = None if values.is_none(value) else _TEXT_TYPES[name](name, value)
+        hint = hints.get(name, str)
+        if str not in (hint, *typing.get_args(hint)):
+            empty = values.is_none(value)
+            options[name] = None if empty else values.convert(name, value, hint, value)
     if system_prompt is not None:
         options["system_prompt"] = read_text(system_prompt).strip()
     return options
-
-
-def split_pairs(option: str, pairs: Iterable[str] | None) -> dict[str, str]:
-    split = {}
-    for pair in pairs or ():
-        name, equals, text = pair.partition("=")
-        if not equals:
-            checks.refuse(option, pair, "name=value")
-        split[name.strip()] = text.strip()
-    return split
-
-
-def typed_pairs(option: str, pairs: Iterable[str] | None) -> dict[str, Any]:
-    """Pairs whose types we do not know: each value is read as YAML would read it."""
-    return {
-        name: parse_document(text, ".yaml", f"{option} {name}")
-        for name, text in split_pairs(option, pairs).items()
-    }
 
 
 def size_range(size: Any) -> tuple[int, int] | None:

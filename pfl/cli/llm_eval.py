@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from pfl._io.documents import typed_pairs
 from pfl._io.progress import ProgressBar
 from pfl.cli.common import complain, console
 from pfl.cli.llm_common import (
@@ -15,7 +16,6 @@ from pfl.cli.llm_common import (
     given,
     print_table,
     text_options,
-    typed_pairs,
 )
 from pfl.core import checks
 

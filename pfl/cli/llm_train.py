@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 from pfl._io import values
-from pfl._io.documents import locate
 from pfl._io.progress import ProgressBar
 from pfl._io.settings import read_config, typed_setting
 from pfl.cli.common import SetOption, console, lake_settings
@@ -78,7 +77,7 @@ def train(
     from pfl.llm import training
 
     quiet_libraries()
-    fields = _config_fields(config, training.TrainConfig) if config else {}
+    fields = given(**read_config(config, _typed)) if config else {}
     fields |= given(
         model=model,
         tasks=tasks,
@@ -122,30 +121,21 @@ def quiet_libraries() -> None:
     logging.disable_progress_bar()
 
 
-def _config_fields(path: Path, config_class: type) -> dict[str, Any]:
-    hints, fields = typing.get_type_hints(config_class), {}
-    for name, value in read_config(path).items():
-        try:
-            if name not in hints:
-                raise ValueError(checks.unknown_name("training setting", name, hints))
-            if not values.is_none(value):
-                fields[name] = _typed(name, value, hints[name])
-        except ValueError as error:
-            raise ValueError(f"{locate(path, name)}: {error}") from None
-    return fields
+def _typed(name: str, value: Any) -> Any:
+    from pfl.llm.training import TrainConfig
 
-
-def _typed(name: str, value: Any, hint: Any) -> Any:
+    hints = typing.get_type_hints(TrainConfig)
+    if (hint := hints.get(name)) is None:
+        raise ValueError(checks.unknown_name("training setting", name, hints))
+    if values.is_none(value):
+        return None
     if typing.get_origin(hint) is Mapping:
         if not isinstance(value, dict):
             checks.refuse(name, value, "a table of names and values")
         return {k: _lake_value(k, v) if name == "lake" else v for k, v in value.items()}
     if name == "report_to":
         return value if isinstance(value, list) else [value]
-    for kind, convert in ((bool, values.to_bool), (int, values.to_int), (float, values.to_float)):
-        if kind in (hint, *typing.get_args(hint)):
-            return convert(name, value)
-    return str(value).strip()
+    return values.convert(name, value, hint, str(value).strip())
 
 
 def _lake_value(name: str, value: Any) -> Any:

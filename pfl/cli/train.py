@@ -6,11 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from pfl import experiments
-from pfl._io.documents import parse_document
+from pfl._io.documents import typed_pairs
 from pfl.cli import common
 from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers
-from pfl.core import checks
 from pfl.experiments._train import DEFAULT_STEPS
 
 AlgorithmOption = Annotated[str, typer.Option("--algo", "--algorithm", help="ppo, a2c or dqn.")]
@@ -80,10 +79,4 @@ def train(
 
 
 def hyperparameters(pairs: list[str] | None) -> dict[str, Any]:
-    values = {}
-    for pair in pairs or ():
-        name, equals, text = pair.partition("=")
-        if not equals:
-            checks.refuse("--hyper", pair, "name=value, such as gamma=0.99")
-        values[name.strip()] = parse_document(text, ".yaml", f"--hyper {name}")
-    return values
+    return typed_pairs("--hyper", pairs, "gamma=0.99")
