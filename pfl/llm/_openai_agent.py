@@ -4,13 +4,16 @@ import asyncio
 import os
 import random
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 from urllib.parse import urlsplit
 
 from pfl._io.extras import require
 from pfl.core import checks
 from pfl.llm._episode import AgentUnavailableError
 from pfl.llm._text_lake import Message
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
 
 _CONNECT_TIMEOUT, _LONGEST_PAUSE = 10.0, 60.0
 _RETRIES_WHILE_UNREACHED = 2
@@ -48,7 +51,7 @@ class OpenAIAgent:
         backoff: float = 0.5,
         api_key_env: str = "OPENAI_API_KEY",
     ) -> None:
-        require("llm", "openai")
+        require("llm", "openai", "tenacity")
         import openai
 
         self._openai = openai
@@ -78,17 +81,20 @@ class OpenAIAgent:
         return {"model": self.model, "sampling": self.sampling}
 
     async def __call__(self, messages: list[Message]) -> str:
-        attempt = 0
-        while True:
-            try:
-                reply = await self._request(messages)
-            except (self._openai.APIError, TimeoutError, ValueError) as error:
-                self._raise_unless_passing(error, attempt)
-                await asyncio.sleep(self._pause(error, attempt))
-                attempt += 1
-            else:
-                self._answered = True
-                return reply
+        import tenacity
+
+        retrying = tenacity.AsyncRetrying(  # One per call: it keeps state, and calls overlap.
+            retry=tenacity.retry_if_exception(self._may_pass),
+            stop=self._tried_enough,
+            wait=self._pause,
+            retry_error_callback=self._give_up,
+        )
+        try:
+            reply: str = await retrying(self._request, messages)
+        except self._openai.APIStatusError as error:
+            raise self._rejection(error) from None
+        self._answered = True
+        return reply
 
     async def aclose(self) -> None:
         """Close the connections. The agent can be used again, in another event loop too."""
@@ -117,28 +123,39 @@ class OpenAIAgent:
             )
         return reply_text(completion)
 
-    def _raise_unless_passing(self, error: Exception, attempt: int) -> None:
-        cause = self._describe(error)
-        status = getattr(error, "status_code", None)
-        if status and status < 500 and status not in _PASSING_STATUSES:
-            # Once the server has answered, a 400 is about one conversation, such as its length.
-            if self._answered and status not in _ADVICE:
-                raise RuntimeError(cause) from None
-            advice = _ADVICE.get(status, "check the model's name and the sampling options")
-            advice = advice.format(key_env=self._key_env)
-            raise AgentUnavailableError(f"{cause}; {advice}") from None
-        if not self._answered:
-            unreached = isinstance(error, self._openai.APIConnectionError)
-            if unreached and attempt >= min(self._retries, _RETRIES_WHILE_UNREACHED):
-                advice = "check the base URL, and that the server is running"
-                raise AgentUnavailableError(f"{cause}; {advice}") from None
-            if isinstance(error, ValueError) and attempt >= self._retries:
-                advice = "check the base URL, which usually ends in /v1"
-                raise AgentUnavailableError(f"{cause}; {advice}") from None
-        if attempt >= self._retries:
-            raise RuntimeError(f"{cause} (tried {attempt + 1} times)") from None
+    def _may_pass(self, error: BaseException) -> bool:
+        if isinstance(error, self._openai.APIStatusError):
+            return error.status_code >= 500 or error.status_code in _PASSING_STATUSES
+        return isinstance(error, self._openai.APIError | TimeoutError | ValueError)
 
-    def _describe(self, error: Exception) -> str:
+    def _never_reached(self, error: BaseException) -> bool:
+        return not self._answered and isinstance(error, self._openai.APIConnectionError)
+
+    def _tried_enough(self, tries: "RetryCallState") -> bool:
+        if self._never_reached(_last_error(tries)):
+            return tries.attempt_number > min(self._retries, _RETRIES_WHILE_UNREACHED)
+        return tries.attempt_number > self._retries
+
+    def _give_up(self, tries: "RetryCallState") -> NoReturn:
+        error = _last_error(tries)
+        cause = self._describe(error)
+        if self._never_reached(error):
+            advice = "check the base URL, and that the server is running"
+        elif isinstance(error, ValueError) and not self._answered:
+            advice = "check the base URL, which usually ends in /v1"
+        else:
+            raise RuntimeError(f"{cause} (tried {tries.attempt_number} times)")
+        raise AgentUnavailableError(f"{cause}; {advice}")
+
+    def _rejection(self, error: Any) -> RuntimeError:
+        # Once the server has answered, a 400 is about one conversation, such as its length.
+        if self._answered and error.status_code not in _ADVICE:
+            return RuntimeError(self._describe(error))
+        advice = _ADVICE.get(error.status_code, "check the model's name and the sampling options")
+        advice = advice.format(key_env=self._key_env)
+        return AgentUnavailableError(f"{self._describe(error)}; {advice}")
+
+    def _describe(self, error: Any) -> str:
         url = self._shown_url
         if isinstance(error, TimeoutError):
             return f"{url} gave no reply in {self._timeout:g} s"
@@ -156,13 +173,21 @@ class OpenAIAgent:
         text = str(said).replace(self._key, "[key]") if self._key else str(said)
         return " ".join(text.split())[:300]
 
-    def _pause(self, error: Exception, attempt: int) -> float:
-        pause = self._backoff * 2 ** min(attempt, 20) * self._jitter.uniform(0.75, 1.25)
+    def _pause(self, tries: "RetryCallState") -> float:
+        import tenacity
+
+        error = _last_error(tries)
+        doubling = tenacity.wait_exponential(self._backoff, max=self._backoff * 2**20)
+        pause = doubling(tries) * self._jitter.uniform(0.75, 1.25)
         if isinstance(error, self._openai.APIStatusError):
             asked = error.response.headers.get("retry-after", "")
             if asked.replace(".", "", 1).isdecimal():
                 pause = float(asked)
         return min(pause, _LONGEST_PAUSE)
+
+
+def _last_error(tries: "RetryCallState") -> Any:
+    return tries.outcome and tries.outcome.exception()
 
 
 def reply_text(completion: Any) -> str:
