@@ -12,6 +12,7 @@ from pfl.llm._task import Task
 from pfl.llm._task_files import read_tasks, write_tasks
 from pfl.llm._task_sets import make_tasks
 from pfl.llm._text_lake import TextLake, Turn
+from pfl.llm._walkers import baseline_success
 
 __all__ = [
     "AgentUnavailableError",
@@ -20,6 +21,7 @@ __all__ = [
     "Task",
     "TextLake",
     "Turn",
+    "baseline_success",
     "demonstrations",
     "evaluate",
     "evaluate_async",

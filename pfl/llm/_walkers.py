@@ -1,0 +1,66 @@
+"""Players that do not plan, and their exact chance of winning."""
+
+from collections.abc import Iterable
+from statistics import fmean
+
+import numpy as np
+
+from pfl import oracle
+from pfl.core import checks
+from pfl.core.grid import GOAL, Array, neighbours
+from pfl.core.lift import core_of
+from pfl.core.tables import Tables
+from pfl.llm._task import Task
+
+WALKERS = ("random", "blind_walker", "one_tile_walker")
+
+
+def baseline_success(tasks: Iterable[Task], max_moves: int | None = None) -> dict[str, float]:
+    """The exact mean success of "random", "blind_walker", "one_tile_walker" and "best" play.
+
+    The blind walker moves to the neighbouring tile that is not solid and is nearest to a goal by
+    Manhattan distance, breaking ties uniformly. The one-tile walker also leaves out holes, unless
+    it has no other neighbour. `max_moves` lowers the tasks' own step limits.
+
+    >>> baseline_success([Task.from_row({"board": "SH/FG", "max_steps": 2})])
+    {'random': 0.0625, 'blind_walker': 0.5, 'one_tile_walker': 1.0, 'best': 1.0}
+    """
+    rows = []
+    for task in tasks:
+        env, horizon = task.make_env(), task.max_steps
+        if max_moves is not None:
+            horizon = min(horizon, checks.integer("max_moves", max_moves, 1))
+        env.reset(seed=task.seed)
+        tables, row = core_of(env).lake.tables, {}
+        for name in WALKERS:
+            policy = walker_policy(name, tables)
+            if tables.observation is not None:
+                policy = policy[np.argsort(tables.observation[0])]
+            row[name] = float(oracle.evaluate(policy, env, horizon=horizon).success[0])
+        rows.append(row | {"best": oracle.best_success(env, horizon)})
+    if not rows:
+        checks.refuse("tasks", rows, "one or more of pfl.llm.Task")
+    return {name: fmean(row[name] for row in rows) for name in rows[0]}
+
+
+def walker_policy(name: str, tables: Tables) -> Array:
+    """(state, the agent's action) probabilities, on the first lake of `tables`."""
+    tiles, ahead = tables.tiles[0], neighbours(tables.shape)
+    if name == "random":
+        return np.full(ahead.shape, 0.25)
+    own = np.arange(len(tiles))[:, None]
+    ends = tables.terminal[0, ahead] & (tiles[ahead] != GOAL)
+    solid = (ahead == own) | (ends & (tables.next_state[0] == own))
+    # Lower is better. Each term outweighs all that come after it.
+    rank = 2 * solid + (ends & (name == "one_tile_walker") & ~solid)
+    rank = rank * sum(tables.shape) + _goal_distances(tiles.reshape(tables.shape))[ahead]
+    chosen = rank == rank.min(axis=1, keepdims=True)
+    policy = chosen / chosen.sum(axis=1, keepdims=True)
+    return policy if tables.action is None else policy[:, tables.action[0]]
+
+
+def _goal_distances(board: Array) -> Array:
+    """(tile,) Manhattan distance to the nearest goal."""
+    from scipy import ndimage
+
+    return ndimage.distance_transform_cdt(board != GOAL, metric="taxicab").ravel()
