@@ -25,21 +25,29 @@ def unused_path(path: Path) -> Path:
 
 
 @contextmanager
+def naming(path: Path, alias: Path | None = None) -> Iterator[None]:
+    """Names `path` in a system error that names no file, as a full disk's does, or `alias`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, alias and str(alias)):
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path with the same suffix, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}-{path.name}")
-    try:
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(partial)):
-            error.filename = str(path)
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
+    with naming(path, partial):
+        try:
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

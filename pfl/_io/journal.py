@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pfl._io.atomic import naming
+
 
 class Journal:
     """A record counts once its newline is written. A torn last line is ignored, then replaced."""
@@ -25,7 +27,7 @@ class Journal:
 
     def append(self, record: dict[str, Any]) -> None:
         line = json.dumps(record, allow_nan=False).encode() + b"\n"
-        with self.path.open("a+b") as file:
+        with naming(self.path), self.path.open("a+b") as file:
             file.seek(max(0, file.tell() - 1))
             if file.read(1) not in (b"", b"\n"):
                 file.seek(0)

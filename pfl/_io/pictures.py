@@ -1,5 +1,6 @@
 """Frames as image files."""
 
+import io
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,8 +15,11 @@ _GAP, _CAPTION = 12, 24
 
 
 def write_image(path: Path, frame: Array) -> None:
+    content = io.BytesIO()  # given a file, the JPEG encoder overlooks a full disk
+    content.name = path.name
+    Image.fromarray(frame).save(content)
     with replacing(path) as partial:
-        Image.fromarray(frame).save(partial)
+        partial.write_bytes(content.getbuffer())
 
 
 def write_gif(path: Path, frames: Iterable[tuple[Array, int]]) -> None:

@@ -1,0 +1,134 @@
+import errno
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import filelock
+import pytest
+
+from pfl._io.runs import claim_folder, locked, run_folder
+from tests.support import ROOT
+
+
+def names(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+
+
+def run(folder, width=8, files=(), error=None, **options):
+    with run_folder(folder, "kind", 1, {"width": width}, **options) as resumed:
+        for name in files:
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(name)
+        if error:
+            raise error("stopped")
+        return resumed
+
+
+def test_a_folder_resumes_only_its_own_run(tmp_path):
+    assert not claim_folder(tmp_path / "run", "kind", 2, {"lake": {"width": 8}})
+    assert claim_folder(tmp_path / "run", "kind", 2, {"lake": {"width": 8}})
+    with pytest.raises(ValueError, match="width was 8, now 9"):
+        claim_folder(tmp_path / "run", "kind", 2, {"lake": {"width": 9}})
+    with pytest.raises(ValueError, match="upgrade pfl"):
+        claim_folder(tmp_path / "run", "kind", 1, {})
+    with pytest.raises(ValueError, match="not a other file"):
+        claim_folder(tmp_path / "run", "other", 2, {})
+    with pytest.raises(FileExistsError, match="other files"):
+        claim_folder(tmp_path, "kind", 2, {})
+
+
+def test_a_job_keeps_others_out_until_it_is_killed(tmp_path):
+    job = (
+        "import pathlib, sys; from pfl._io.runs import run_folder\n"
+        "with run_folder(pathlib.Path(sys.argv[1]), 'kind', 1, {'width': 8}): print(); input()"
+    )
+    command, pipe = [sys.executable, "-u", "-c", job, tmp_path], subprocess.PIPE
+    with subprocess.Popen(command, cwd=ROOT, stdin=pipe, stdout=pipe) as process:
+        assert process.stdout.readline()
+        for width in (8, 9, 8):  # a refused job leaves the lock and the manifest alone
+            with pytest.raises(RuntimeError, match="in use by another job"):
+                run(tmp_path, width)
+        process.kill()
+    assert run(tmp_path)
+    assert names(tmp_path) == ["run.json"]
+
+
+def test_jobs_that_race_for_a_folder_never_share_it(tmp_path):
+    inside, counts = [], []
+
+    def race():
+        while len(counts) < 200:
+            try:
+                with locked(tmp_path):
+                    inside.append(None)
+                    time.sleep(0)
+                    counts.append(len(inside))
+                    inside.pop()
+            except RuntimeError:
+                pass
+
+    threads = [threading.Thread(target=race) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert set(counts) == {1}
+
+
+@pytest.mark.parametrize("error", [ValueError, RuntimeError, OSError])
+def test_a_refused_run_leaves_nothing(tmp_path, error):
+    with pytest.raises(error, match="stopped"):
+        run(tmp_path / "runs" / "a", error=error)
+    assert names(tmp_path) == []
+
+
+def test_settings_bind_a_folder_once_it_holds_a_result(tmp_path):
+    claim_folder(tmp_path, "kind", 1, {"width": -1})
+    with pytest.raises(ValueError, match="stopped"):
+        run(tmp_path, files=["deep/result"], error=ValueError)
+    with pytest.raises(ValueError, match="width was 8, now 9"):
+        run(tmp_path, 9)
+    assert run(tmp_path)
+    assert names(tmp_path) == ["deep", "deep/result", "run.json"]
+
+
+def test_scrap_is_no_result(tmp_path):
+    options = {"files": ["data/log"], "scrap": lambda file: file.name == "log"}
+    with pytest.raises(RuntimeError):
+        run(tmp_path, error=RuntimeError, **options)
+    assert names(tmp_path) == ["data", "data/log", "run.json"]
+    with pytest.raises(ValueError, match="stopped"):
+        run(tmp_path, 9, error=ValueError, **options)
+    assert names(tmp_path) == []
+
+
+def test_other_peoples_files_are_left_as_they_are(tmp_path):
+    (tmp_path / "log").write_text("mine")
+    for folder in (tmp_path, tmp_path / "log"):
+        with pytest.raises(FileExistsError, match="choose a new folder"):
+            run(folder, scrap=lambda file: True)
+    (tmp_path / "run.json").write_text("{}")
+    with pytest.raises(ValueError, match="not a kind file"):
+        run(tmp_path, scrap=lambda file: True)
+    assert names(tmp_path) == ["log", "run.json"]
+
+
+def test_notes_are_kept_and_not_compared(tmp_path):
+    assert not run(tmp_path, notes={"numpy": "2.0"})
+    assert run(tmp_path, notes={"numpy": "2.4"})
+    assert json.loads((tmp_path / "run.json").read_text())["numpy"] == "2.0"
+
+
+def test_a_run_on_read_only_storage_opens(tmp_path, monkeypatch):
+    def refuse(lock):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    run(tmp_path, files=["result"])
+    monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    with pytest.raises(OSError, match="Read-only"):  # where it could write, it needs the lock
+        run(tmp_path)
+    monkeypatch.setattr(os, "access", lambda path, mode: False)
+    assert run(tmp_path)
