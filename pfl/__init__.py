@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from pfl import rendering, wrappers
+from pfl import authoring, rendering, wrappers
 from pfl.core.env import LakeEnv
 from pfl.core.grid import DOWN, LEFT, RIGHT, UP
 from pfl.core.lake import Lake
@@ -13,6 +13,7 @@ from pfl.core.noise import Noise
 from pfl.core.scene import Look, Scene
 from pfl.core.tables import Tables
 from pfl.core.view import View
+from pfl.core.world import World
 from pfl.preset import PROCEDURAL_FROZENLAKE_ENV_ID, ProceduralFrozenLakeEnv, ensure_registered
 
 if TYPE_CHECKING:
@@ -37,7 +38,9 @@ __all__ = [
     "Scene",
     "Tables",
     "View",
+    "World",
     "__version__",
+    "authoring",
     "ensure_registered",
     "load_map",
     "rendering",

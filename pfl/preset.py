@@ -1,5 +1,8 @@
 """`Procedural-FrozenLake-v1`: the core under the layers that its arguments call for."""
 
+import inspect
+from dataclasses import replace
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
@@ -15,6 +18,7 @@ from pfl.core.stack import Stack
 PROCEDURAL_FROZENLAKE_ENV_ID = "Procedural-FrozenLake-v1"
 LAKE_ENV_ID = "pfl/Lake-v1"
 TIME_LIMIT = 200
+_CORE_ARGUMENTS = tuple(inspect.signature(LakeEnv.__init__).parameters)[1:]
 
 
 def _from_core(name: str) -> Any:
@@ -41,20 +45,20 @@ class _PresetCore(LakeEnv):
 
     @property
     def q_star_gamma(self) -> float:
-        return self._gamma
+        return self.world.gamma
 
     @q_star_gamma.setter
     def q_star_gamma(self, gamma: float) -> None:
-        self._gamma = checks.discount("q_star_gamma", gamma)
+        self.world = self.world.with_gamma(checks.discount("q_star_gamma", gamma))
         self._switch(wrappers.EmitQStar, self.emit_q_star)
 
     def _switch(self, kind: type[Layer], on: bool) -> None:
         stack = Stack(layer for layer in self.layers if type(layer) is not kind)
         if on:
             # No wrapper can be slipped into the finished stack, so it wraps a stand-in.
-            arguments = {"gamma": self._gamma} if kind is wrappers.EmitQStar else {}
+            arguments = {"gamma": self.world.gamma} if kind is wrappers.EmitQStar else {}
             stack = stack.plus(kind(LakeEnv(), **arguments))
-        self._restack(stack)
+        self.world = replace(self.world, stack=stack)
 
 
 class ProceduralFrozenLakeEnv(Shortcut):
@@ -114,25 +118,8 @@ class ProceduralFrozenLakeEnv(Shortcut):
     ) -> None:
         for name in unknown:
             raise ValueError(checks.unknown_name("setting", name, setting_names()))
-        core = _PresetCore(
-            render_mode=render_mode,
-            map_seed=map_seed,
-            fixed_map=fixed_map,
-            width=width,
-            height=height,
-            min_border=min_border,
-            max_border=max_border,
-            shoreline_jaggedness=shoreline_jaggedness,
-            hole_prob=hole_prob,
-            tree_prob=tree_prob,
-            start_pos=start_pos,
-            start_pos_prob=start_pos_prob,
-            goal_pos=goal_pos,
-            goal_pos_prob=goal_pos_prob,
-            min_hops=min_hops,
-            max_tries=max_tries,
-            split=split,
-        )
+        given = locals()
+        core = _PresetCore(**{name: given[name] for name in _CORE_ARGUMENTS})
         # Checked here, so that an error names the preset's argument rather than the layer's.
         mirror_prob = checks.probability("mirror_prob", mirror_prob)
         rate = checks.probability("slippery_success_rate", slippery_success_rate)
@@ -143,7 +130,7 @@ class ProceduralFrozenLakeEnv(Shortcut):
         )
         step = checks.number("step_reward", step_reward)
         hole = checks.number("hole_reward", hole_reward)
-        core._gamma = gamma = checks.discount("q_star_gamma", q_star_gamma)
+        core.q_star_gamma = q_star_gamma
         every = _episodes_per_lake(regenerate_on_reset, num_maps, first_map)
         observation = checks.choice("observation", observation, ("index", "grid", "egocentric"))
         fog_of_war = checks.flag("fog_of_war", fog_of_war)
@@ -151,7 +138,7 @@ class ProceduralFrozenLakeEnv(Shortcut):
             raise ValueError(
                 "observe_fog=True needs fog_of_war=True and observation='grid' or 'egocentric'"
             )
-        if fixed := core._catalogue.fixed:
+        if fixed := core.world.fixed:
             mirror_prob, pairs = 0.0, 0
 
         env: gym.Env[Any, Any] = core
@@ -161,8 +148,8 @@ class ProceduralFrozenLakeEnv(Shortcut):
             if not (wanted or (fixed and fixed.needs(layer))):
                 return
             env = outermost = layer(env, **arguments)
-            if fixed:
-                fixed.load_into(fixed.lakes, outermost)  # refuses a bad entry now, not at reset
+            if fixed:  # refuses a bad entry now, not at reset
+                outermost.load(fixed.lakes, fixed.entries.get(layer.blueprint_key))
 
         w = wrappers
         stack(w.Sleighs, pairs, pairs=pairs)
@@ -174,7 +161,7 @@ class ProceduralFrozenLakeEnv(Shortcut):
         stack(w.PermuteObservations, checks.flag("permute_obs", permute_obs))
         stack(w.PermuteActions, checks.flag("permute_actions", permute_actions))
         stack(w.EmitMap, checks.flag("emit_map", emit_map))
-        stack(w.EmitQStar, checks.flag("emit_q_star", emit_q_star), gamma=gamma)
+        stack(w.EmitQStar, checks.flag("emit_q_star", emit_q_star), gamma=core.q_star_gamma)
         stack(w.RegenerateOnReset, every, every=every, num_maps=num_maps, first_map=first_map)
         stack(w.GridObservation, observation == "grid", fog=observe_fog)
         stack(w.EgocentricObservation, observation == "egocentric", fog=observe_fog)
@@ -212,10 +199,10 @@ def make_preset(max_episode_steps: int | None = TIME_LIMIT, **settings: Any) -> 
     return gym.wrappers.TimeLimit(env, limit)
 
 
+@cache
 def setting_names() -> list[str]:
     """The names of the preset's arguments."""
-    code = ProceduralFrozenLakeEnv.__init__.__code__
-    return list(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
+    return list(inspect.signature(ProceduralFrozenLakeEnv.__init__).parameters)[1:-1]
 
 
 def _episodes_per_lake(regenerate_on_reset: Any, num_maps: Any, first_map: Any) -> int:

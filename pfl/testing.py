@@ -13,10 +13,9 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from pfl.core.grid import GOAL
-from pfl.core.layer import Layer
-from pfl.core.lift import core_of, lift
-from pfl.core.noise import seed_keys
-from pfl.core.stack import compile_tables
+from pfl.core.layer import Layer, arguments_of
+from pfl.core.stack import Stack
+from pfl.core.wrapped import core_of, world_of
 from pfl.preset import LAKE_ENV_ID
 from pfl.wrappers import EmitQStar
 
@@ -64,23 +63,21 @@ def _require(condition: object, promise: str) -> None:
         raise AssertionError(promise)
 
 
-def _block(env: gym.Env[Any, Any], numbers: Any = range(_LAKES)) -> Any:
-    core = core_of(env)
-    return core._catalogue.make(seed_keys([core.map_seed]), np.array(numbers))
+def _lakes(env: gym.Env[Any, Any], numbers: Any = range(_LAKES)) -> Any:
+    return world_of(env).compile(numbers)
 
 
-def _contents(block: Any) -> list[Any]:
-    return [*block._arrays(), block.tables.slip.by_code]
+def _contents(lakes: Any) -> list[Any]:
+    return [*lakes.arrays(), lakes.tables.slip.by_code]
 
 
 def _hooks(wrap: Wrap, settings: Mapping[str, Any]) -> None:
     env = wrap(_core(settings))
-    lift(env)
     before = {k: copy.copy(v) for k, v in vars(env).items() if isinstance(v, _PLAIN)}
-    block = _block(env)
-    for again in (_block(env), _block(wrap(_core(settings)))):
+    lakes = _lakes(env)
+    for again in (_lakes(env), _lakes(wrap(_core(settings)))):
         _require(
-            data_equivalence(_contents(block), _contents(again), exact=True),
+            data_equivalence(_contents(lakes), _contents(again), exact=True),
             "its hooks are not pure: the same lakes came out differently. Draw only from `noise`",
         )
     for name, value in before.items():
@@ -88,33 +85,31 @@ def _hooks(wrap: Wrap, settings: Mapping[str, Any]) -> None:
         _require(unchanged, f"its hooks are not pure: they changed self.{name}")
     for rows in ([0], [1], [_LAKES - 1], [7, 3, 12]):
         _require(
-            data_equivalence(_contents(_block(env, rows)), _contents(block.take(np.array(rows)))),
+            data_equivalence(_contents(_lakes(env, rows)), _contents(lakes.take(np.array(rows)))),
             "a lake depends on its batch. Draw for every lake and tile, and treat each row alone",
         )
 
 
 def _declarations(wrap: Wrap, settings: Mapping[str, Any]) -> None:
     env = wrap(_core(settings))
-    block = _block(env)
-    undeclared = set(block.tables.tiles.tobytes().decode()) - set(block.stack.letters)
+    lakes = _lakes(env)
+    undeclared = set(lakes.tables.tiles.tobytes().decode()) - set(lakes.stack.letters)
     _require(not undeclared, f"it paints {sorted(undeclared)}, which `letters` does not list")
-    low, high = core_of(env)._catalogue.goal_range
-    goal_pay = block.tables.reward[block.tables.tiles == GOAL]
+    low, high = core_of(env).world.goal_range
+    goal_pay = lakes.tables.reward[lakes.tables.tiles == GOAL]
     within = low <= goal_pay.min() and goal_pay.max() <= high
     _require(within, f"its goals pay outside [{low}, {high}]: declare the bounds in `pays`")
     if not env.keeps_routes:
         return
-    others = [other for other in block.stack.layers if other is not env]
-    plain = _block(_core(settings)).tables
-    for row in range(_LAKES):
-        lake = block.lake(row)
-        without = compile_tables(others, lake._lakes)
-        _require(
-            np.array_equal(without.next_state, lake.tables.next_state)
-            and np.array_equal(without.terminal, lake.tables.terminal)
-            and (others or np.array_equal(plain.terminal[row], lake.tables.terminal[0])),
-            "it sets keeps_routes, but changes where moves lead or which tiles end the episode",
-        )
+    others = [other for other in lakes.stack.layers if other is not env]
+    plain = _lakes(_core(settings)).tables
+    without = Stack(others).compile(lakes.layouts)
+    _require(
+        np.array_equal(without.next_state, lakes.tables.next_state)
+        and np.array_equal(without.terminal, lakes.tables.terminal)
+        and (others or np.array_equal(plain.terminal, lakes.tables.terminal)),
+        "it sets keeps_routes, but changes where moves lead or which tiles end the episode",
+    )
 
 
 def _spec(wrap: Wrap, settings: Mapping[str, Any]) -> None:
@@ -122,7 +117,7 @@ def _spec(wrap: Wrap, settings: Mapping[str, Any]) -> None:
     parameters = list(inspect.signature(type(env)).parameters.values())
     _require(parameters[0].name == "env", "its first argument must be called `env`")
     named = [p.name for p in parameters[1:] if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    lost = [name for name in named if name not in env._saved_kwargs]
+    lost = [name for name in named if name not in arguments_of(env)]
     _require(not lost, f"its spec lacks {lost}: pass every argument on to super().__init__")
     assert env.spec is not None
     spec = EnvSpec.from_json(env.spec.to_json())
@@ -130,20 +125,20 @@ def _spec(wrap: Wrap, settings: Mapping[str, Any]) -> None:
     *beneath, own = spec.additional_wrappers
     spec.additional_wrappers = tuple(beneath)
     rebuilt = type(env)(gym.make(spec), **(own.kwargs or {}))
-    same = data_equivalence(_contents(_block(env)), _contents(_block(rebuilt)), exact=True)
+    same = data_equivalence(_contents(_lakes(env)), _contents(_lakes(rebuilt)), exact=True)
     _require(same, "its spec, after a trip through JSON, builds other lakes")
 
 
 def _blueprint(wrap: Wrap, settings: Mapping[str, Any]) -> None:
-    block = _block(wrap(_core(settings)))
-    if block.stack.chooser:
+    lakes = _lakes(wrap(_core(settings)))
+    if lakes.stack.chooser:
         return  # it cannot sit on a fixed map
     for row in range(4):
-        lake = block.lake(row)
+        lake = lakes.lake(row)
         saved = json.loads(json.dumps(lake.blueprint()))
         rebuilt = core_of(wrap(_core({"fixed_map": saved, "map_seed": row + 1}))).lake
         _require(
-            rebuilt == lake and data_equivalence(rebuilt.tables._arrays(), lake.tables._arrays()),
+            rebuilt == lake and data_equivalence(rebuilt.tables.arrays(), lake.tables.arrays()),
             "its blueprint rebuilds another lake. Give it a blueprint_key, `save` and `load`",
         )
 

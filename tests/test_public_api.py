@@ -11,10 +11,11 @@ from pfl.cli import app
 from tests.support import FIXTURES
 
 MODULES = "wrappers rendering vector oracle testing shared_lake_v0 sb3 experiments llm llm.training"
+MODULES += " authoring"
 
 # Users receive these, and never construct them.
 HANDED_OUT = {f"pfl.{name}" for name in ("Lake", "Lakes", "Noise", "Scene", "Tables", "View")}
-HANDED_OUT |= {"pfl.vector.VectorLakeEnv", "pfl.oracle.Evaluation"}
+HANDED_OUT |= {"pfl.vector.VectorLakeEnv", "pfl.oracle.Evaluation", "pfl.World"}
 
 
 def signature(function):
@@ -52,8 +53,14 @@ def public_api():
         for name in module.__all__:
             value, path = getattr(module, name), f"{module_name}.{name}"
             ours = callable(value) and value.__module__.startswith("pfl")
+            ours = ours and (module is pfl or name not in pfl.__all__ or name == "vectorize")
             constructed = ours and path not in HANDED_OUT and not name.endswith("Error")
             yield path + (signature(value) if constructed else "")
+            if value is pfl.authoring.checks:
+                own = (f for f in vars(value).values() if inspect.isfunction(f))
+                yield from (
+                    f"{path}.{f.__name__}{signature(f)}" for f in own if f.__name__[0] != "_"
+                )
             if ours and inspect.isclass(value):
                 yield from (f"{path}.{member}" for member in members(value))
     yield from commands(typer.main.get_command(app), "$ pfl")

@@ -29,7 +29,7 @@ MODES = [
 def placed(board, positions, seed=0, **arguments):
     env = parallel_env(len(positions), fixed_map=board, **arguments)
     env.reset(seed=seed)
-    env._crowd.positions[:] = positions
+    env._agents.positions[:] = positions
     return env
 
 
@@ -86,7 +86,7 @@ def test_one_agent_plays_exactly_like_the_single_env(names, seed):
 
 
 @given(st.sampled_from(MODES), st.integers(2, 12), st.integers(0, 9999))
-def test_invariants_of_crowded_play(mode, agents, seed):
+def test_invariants_of_agentsed_play(mode, agents, seed):
     names = ["MirrorIce", "Sleighs", "GoalRewards", "Wind"]
     lake = stack(names, map_seed=seed, hole_prob=0.03, start_pos_prob=0.15, min_hops=1)
     env, generator = parallel_env(agents, 40, stack=lake, **mode), np.random.default_rng(seed)
@@ -146,7 +146,7 @@ def test_contests_and_shared_starts_favour_no_id():
     for _ in range(3000):
         starts = list(env.reset()[0].values())
         lonely[min(range(3), key=lambda agent: starts.count(starts[agent]))] += 1
-        env._crowd.positions[:] = [1, 3, 5]
+        env._agents.positions[:] = [1, 3, 5]
         wins[step(env, DOWN, RIGHT, LEFT)[0].index(4)] += 1
     for counts in (wins, lonely):
         assert [counts[agent] for agent in range(3)] == pytest.approx([1000] * 3, abs=90)

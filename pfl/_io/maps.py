@@ -18,7 +18,7 @@ from pfl.core import checks
 from pfl.core.board_text import board_rows
 from pfl.core.grid import CORE_LETTERS
 from pfl.core.lake import Lake
-from pfl.core.layer import known_layers
+from pfl.core.layer import ENTRY_OWNERS, LETTER_OWNERS
 from pfl.preset import ProceduralFrozenLakeEnv
 
 
@@ -69,15 +69,14 @@ class _EntryError(ValueError):
 
 def as_blueprint(document: Any, source: str) -> dict[str, Any]:
     """Checks a parsed map, and gives it the types of an emitted blueprint."""
-    layers = list(known_layers())
     entries = dict(document) if isinstance(document, Mapping) else {"board": document}
-    known = ["board", *(layer.blueprint_key for layer in layers if layer.blueprint_key)]
+    known = ["board", *ENTRY_OWNERS]
     for key in entries:
         if key not in known:
             raise _EntryError(source, str(key), checks.unknown_name("blueprint entry", key, known))
     if "board" not in entries:
         raise ValueError(f"{source} has no 'board'")
-    letters = CORE_LETTERS + "".join(layer.letters for layer in layers)
+    letters = CORE_LETTERS + "".join(LETTER_OWNERS)
     board = board_rows(entries.pop("board"), source, letters)
     blueprint: dict[str, Any] = {"board": board}
     for key, entry in [("board", None), *entries.items()]:

@@ -10,7 +10,7 @@ from pfl import experiments
 from pfl.cli import common, train
 from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers
-from pfl.experiments._ablate import DEFAULT_STEPS
+from pfl.experiments import STUDY_STEPS
 
 
 def ablate(
@@ -27,7 +27,7 @@ def ablate(
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Runs per variant.")] = 3,
     algorithm: train.AlgorithmOption = "ppo",
-    steps: train.StepsOption = DEFAULT_STEPS,
+    steps: train.StepsOption = STUDY_STEPS,
     n_envs: train.EnvsOption = 16,
     test_maps: train.TestMapsOption = 1000,
     hyper: train.HyperOption = None,

@@ -10,7 +10,7 @@ from pfl._io.atomic import check_free, unused_path
 from pfl.cli import common
 from pfl.cli.common import console
 from pfl.core.scene import Scene
-from pfl.oracle import best_success
+from pfl.core.solve.horizon import best_chances
 from pfl.preset import TIME_LIMIT, ProceduralFrozenLakeEnv
 from pfl.rendering import to_ansi, to_rgb
 from pfl.wrappers import FogOfWar
@@ -101,7 +101,7 @@ def _play(env: Any, episodes: int, seed: int) -> Iterator[tuple[Scene, int]]:
             lake = env.lake
             console.print(f"Lake {env.map_index} of map_seed={env.map_seed}")
             common.print_board(to_ansi(lake.scene()))
-            best = best_success(env._crowd.core, env.max_cycles)
+            best = best_chances(env.lake.tables, env.max_cycles)[0]
             console.print(f"Best possible chance of reaching a goal, alone: {best:.1%}")
             yield lake.scene(), 2 * _PAUSE_MS
         returns, steps = dict.fromkeys(env.agents, 0.0), dict.fromkeys(env.agents, 0)

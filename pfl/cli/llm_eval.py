@@ -109,7 +109,7 @@ def _local_agent(model: str | None, fields: Mapping[str, Any], seed: int) -> Any
 
 
 def _print_summary(summary: Mapping[str, Any], out: Path) -> None:
-    from pfl.llm._summary import headline, percent, success_text
+    from pfl.llm import headline, percent, success_text
 
     print_table(headline(summary))
     if summary["by_size"]:

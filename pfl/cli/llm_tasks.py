@@ -72,8 +72,7 @@ def demos(
     system_prompt: SystemPromptOption = None,
 ) -> None:
     """Write the expert's games as chat-format JSONL, for supervised fine-tuning."""
-    from pfl.llm import demonstrations, read_tasks
-    from pfl.llm._text_lake import checked_options
+    from pfl.llm import checked_options, demonstrations, read_tasks
 
     check_free(out, force)
     options = checked_options(text_options(text, system_prompt, examples))

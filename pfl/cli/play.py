@@ -9,11 +9,11 @@ import typer
 from pfl.cli import common
 from pfl.cli.common import console
 from pfl.core.grid import DOWN, LEFT, RIGHT, UP
-from pfl.core.lift import core_of
 from pfl.core.scene import Scene
+from pfl.core.wrapped import core_of
 from pfl.preset import make_preset
 from pfl.rendering import to_ansi
-from pfl.rendering._window import WindowViewer, has_screen, load_pygame
+from pfl.rendering.window import WindowViewer, has_screen, load_pygame
 
 _HELP = "Arrow keys or WASD move, R restarts, N brings a new lake, Q quits."
 _MOVES = {"left": LEFT, "down": DOWN, "right": RIGHT, "up": UP}
@@ -59,7 +59,7 @@ def _run(env: Any, keys: Iterator[str], draw: Callable[[Scene, str], None]) -> N
         if key in ("q", "escape"):
             return
         if key in ("r", "n") or (over and key in _MOVES):
-            env.reset(options={"regenerate_map": key == "n" and not core._catalogue.fixed})
+            env.reset(options={"regenerate_map": key == "n" and not core.world.fixed})
             total, over = 0.0, False
         elif key in _MOVES:
             _, reward, terminated, truncated, _ = env.step(_MOVES[key])

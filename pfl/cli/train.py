@@ -10,7 +10,7 @@ from pfl._io.documents import typed_pairs
 from pfl.cli import common
 from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers
-from pfl.experiments._train import DEFAULT_STEPS
+from pfl.experiments import DEFAULT_STEPS
 
 AlgorithmOption = Annotated[str, typer.Option("--algo", "--algorithm", help="ppo, a2c or dqn.")]
 StepsOption = Annotated[int, typer.Option(min=1, help="Environment steps to train for.")]

@@ -55,6 +55,8 @@ def interval(low_name: str, low: Any, high_name: str, high: Any) -> tuple[float,
 
 
 def flag(name: str, value: Any) -> bool:
+    if isinstance(value, bool):  # the common case, and much quicker to tell
+        return value
     if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
         refuse(name, value, "True or False")
     return bool(value)

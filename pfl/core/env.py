@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from operator import index
 from typing import Any
 
@@ -10,22 +11,14 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.catalogue import Catalogue
-from pfl.core.feed import Feed
-from pfl.core.fixed_map import FixedMap
 from pfl.core.grid import START, Array
 from pfl.core.lake import Lake
 from pfl.core.layer import Layer, chain
-from pfl.core.noise import fresh_seeds
-from pfl.core.scalar import ScalarTables
+from pfl.core.scalar import ScalarLake
 from pfl.core.scene import RENDER_FPS, RENDER_MODES, Scene, Screen
-from pfl.core.solver import q_star
-from pfl.core.stack import Stack
+from pfl.core.solve.q_star import q_star
 from pfl.core.tables import Transitions
-from pfl.core.terrain_settings import TerrainSettings
-from pfl.core.view import STOOD, TOUCHED, View
-
-_UNIFORMS_AHEAD = 256
+from pfl.core.world import World
 
 
 class LakeEnv(gym.Env[Any, Any]):
@@ -42,14 +35,6 @@ class LakeEnv(gym.Env[Any, Any]):
     """
 
     metadata: dict[str, Any] = {"render_modes": list(RENDER_MODES), "render_fps": RENDER_FPS}
-
-    _arguments: dict[str, Any]
-    _space: gym.Space[Any] | None
-    _lake: Lake | None
-    _tables: ScalarTables | None  # of the block that holds the current lake
-    _playing: ScalarTables | None  # the same, once `step` may use them
-    _row: int  # the lake's row in that block
-    _origin: int  # and where it begins in the flat tables
 
     def __init__(
         self,
@@ -72,36 +57,32 @@ class LakeEnv(gym.Env[Any, Any]):
         split: str | None = None,
         render_mode: str | None = None,
     ) -> None:
-        self._arguments = {k: v for k, v in locals().items() if k not in ("self", "__class__")}
-        fixed = None if fixed_map is None else FixedMap(fixed_map)
-        if fixed:
-            blueprint = {"board": fixed.rows, **fixed.entries}
-            self._arguments["fixed_map"] = blueprint if fixed.is_blueprint else fixed.rows
-        settings = TerrainSettings.checked(self._arguments, fixed.lakes.shape if fixed else None)
+        given = {k: v for k, v in locals().items() if k not in ("self", "render_mode", "__class__")}
+        self._play = ScalarLake(World.of(given))
         self.render_mode = render_mode
         self.action_space = gym.spaces.Discrete(4)
-        self.nrow, self.ncol = settings.shape
+        self.nrow, self.ncol = self.world.shape
         self.lastaction: int | None = None
-
-        self._given_seed = None if map_seed is None else checks.integer("map_seed", map_seed, None)
-        self._map_seed = fresh_seeds(1)[0] if self._given_seed is None else self._given_seed
-        self._gamma = 0.999
-        self._uniforms: list[float] = []  # drawn ahead, the next one last
-        self._number: int | None = None  # of the current lake; None until the first reset
+        self._space: gym.Space[Any] | None = None
         self._s = 0
-        self._trail: bytearray | None = None
-        self._trail_rows = 1  # a shared lake keeps one per agent
-        self._use(Catalogue(settings, fixed, Stack()))
+        self._ready = False  # whether `step` may go straight ahead
 
     def reset(
         self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        tables = self._begin_episode(seed, options)
-        state = self._s = tables.start(self._row, self._uniform())
+        play = self._play
+        if seed is not None:
+            seed = checks.integer("seed", seed)
+        starts = play.begin_episode(seed, options)
+        if seed is not None or self._np_random is None:
+            super().reset(seed=seed)
+            play.draw_from(super().np_random)
+        state = self._s = starts[int(play.uniform() * len(starts))]
         self.lastaction = None
-        if self._trail is not None:
-            self._trail[state] = STOOD
-        return (state, {}) if self._plain else self._report(tables)
+        play.mark(state)
+        if not self._ready:
+            self._resume()
+        return (state, {}) if self._plain else self._report()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         # The hot path: no NumPy, and no call that can be avoided.
@@ -111,26 +92,20 @@ class LakeEnv(gym.Env[Any, Any]):
             checks.action(action)
         if not 0 <= action < 4:
             checks.action(action)
-        tables = self._playing or self._resume()
-        uniform = self._uniforms.pop() if self._uniforms else self._uniform()
-        if tables.action is not None:
-            action = tables.action[4 * self._row + action]
-        self.lastaction = action
-
-        state, origin = self._s, self._origin
-        if tables.terminal[origin + state]:
-            reward, terminated = 0.0, True
+        if not self._ready:
+            self._resume()
+        play, before = self._play, self._s
+        self.lastaction, direction, state = play.aim(before, action)
+        tables, origin = play.tables, play.origin
+        if tables.terminal[origin + before]:
+            state, reward, terminated = before, 0.0, True
         else:
-            direction = tables.direction(origin + state, action, uniform)
-            move = 4 * state + direction
-            state = self._s = tables.next_state[4 * origin + move]
+            self._s = state
             reward, terminated = tables.reward[origin + state], tables.terminal[origin + state]
-            if (trail := self._trail) is not None:
-                trail[tables.ahead[move]] |= TOUCHED
-                trail[state] = STOOD
+            play.mark(state, before, direction)
         if self._plain:
             return state, reward, terminated, False, {}
-        observation, info = self._report(tables)
+        observation, info = self._report()
         return observation, reward, terminated, False, info
 
     def render(self) -> Any:
@@ -142,7 +117,7 @@ class LakeEnv(gym.Env[Any, Any]):
     def scene(self) -> Scene:
         """What a picture of this moment shows, as a plain value."""
         lake = self.lake
-        hidden = self._catalogue.stack.hidden(self._view(self._loaded()))
+        hidden = self.world.stack.hidden(self._play.view(np.array([self._s])))
         return lake.scene(((self._s, self.lastaction),), None if hidden is None else hidden[0])
 
     def compute_q_table(
@@ -159,28 +134,38 @@ class LakeEnv(gym.Env[Any, Any]):
         """
         if max_iter is not None:
             checks.integer("max_iter (pass gamma by keyword)", max_iter)
-        gamma = self._gamma if gamma is None else checks.discount("gamma", gamma)
+        gamma = self.world.gamma if gamma is None else checks.discount("gamma", gamma)
         return q_star(self.lake.tables, gamma)[0]
 
     @property
     def lake(self) -> Lake:
         """The current lake. Before the first reset, lake 0."""
-        if self._lake is None:
-            self._lake = self._loaded().block.lake(self._row)
-        return self._lake
+        return self._loaded().lake
+
+    @property
+    def world(self) -> World:
+        """The settings and layers as a value. Assign one of the same size to play it instead."""
+        return self._play.world
+
+    @world.setter
+    def world(self, world: World) -> None:
+        if world.shape != (self.nrow, self.ncol):
+            checks.refuse("world.shape", world.shape, f"{(self.nrow, self.ncol)}, as this env's is")
+        self._play.use(world)
+        self._space, self._ready = None, False
 
     @property
     def layers(self) -> tuple[Layer, ...]:
         """The attached layers, in the order that their hooks run."""
-        return self._catalogue.stack.layers
+        return self.world.layers
 
     @property
     def map_seed(self) -> int:
-        return self._map_seed
+        return self.world.map_seed
 
     @property
     def map_index(self) -> int:
-        return self._number or 0
+        return self._play.number or 0
 
     @property
     def P(self) -> Transitions:
@@ -198,7 +183,7 @@ class LakeEnv(gym.Env[Any, Any]):
 
     @property
     def reward_range(self) -> tuple[float, float]:
-        declared = [bound for bounds in self._catalogue.stack.pays.values() for bound in bounds]
+        declared = [bound for bounds in self.world.stack.pays.values() for bound in bounds]
         paid = [0.0, *declared, self.lake.tables.reward.min(), self.lake.tables.reward.max()]
         return float(min(paid)), float(max(paid))
 
@@ -212,13 +197,12 @@ class LakeEnv(gym.Env[Any, Any]):
     def s(self, state: int) -> None:
         self._loaded()
         self._s = checks.integer("s", state, 0, self.nrow * self.ncol - 1)
-        if self._trail is not None:
-            self._trail[self._s] = STOOD
+        self._play.mark(self._s)
 
     @property
     def observation_space(self) -> gym.Space[Any]:
         if self._space is None:
-            self._space = self._catalogue.space()
+            self._space = self.world.space()
         return self._space
 
     @observation_space.setter
@@ -232,110 +216,58 @@ class LakeEnv(gym.Env[Any, Any]):
     @render_mode.setter
     def render_mode(self, mode: str | None) -> None:
         self._screen = Screen(checks.choice("render_mode", mode, (None, *RENDER_MODES)))
-        self._plain = False
+        self._ready = False
 
     @property
     def np_random(self) -> np.random.Generator:
+        if self._np_random is None:
+            self._play.draw_from(super().np_random)
         return super().np_random
 
     @np_random.setter
     def np_random(self, generator: np.random.Generator) -> None:
-        self._np_random, self._np_random_seed, self._uniforms = generator, -1, []
+        self._np_random, self._np_random_seed = generator, -1
+        self._play.draw_from(generator)
 
     def _attach(self, layer: Layer) -> None:
-        old = self._catalogue
-        stack = old.stack.plus(layer)
+        stack = self.world.stack.plus(layer)
         beneath = [wrapper for wrapper in chain(layer.env) if isinstance(wrapper, Layer)]
-        wrapping = (other for other in old.stack.layers if other.unwrapped is self)
+        wrapping = (other for other in self.layers if other.unwrapped is self)
         if others := [other.name for other in wrapping if other not in beneath]:
             raise ValueError(
                 f"this core already belongs to a stack with {', '.join(others)}. Wrapping changes "
                 f"the core, so put {layer.name} around that whole stack, or make a new core"
             )
         layer.attached(self)
-        self._restack(stack)
+        self.world = replace(self.world, stack=stack)
 
-    def _restack(self, stack: Stack) -> None:
-        self._use(Catalogue(self._catalogue.settings, self._catalogue.fixed, stack))
+    def _loaded(self) -> ScalarLake:
+        """Builds the current lake, if it has not been played or the world has changed."""
+        play = self._play
+        if not play.loaded:
+            tables, place = play.load(), play.origin + self._s
+            # A layer that has just joined may have redrawn the lake, or covered the agent's tile.
+            doomed = tables.terminal[place] and chr(tables.tiles[place]) not in "SFHG"
+            if play.number is None or play.lake.redrawn or doomed:
+                self._s = play.lake.states("S")[0]
+            play.mark(self._s)
+        return play
 
-    def _twin(self, map_seed: int) -> LakeEnv:
-        """An unplayed core that runs this one's layers."""
-        arguments: dict[str, Any] = self._arguments | {"map_seed": map_seed, "render_mode": None}
-        twin = LakeEnv(**arguments)
-        twin._gamma = self._gamma
-        twin._use(self._catalogue)
-        return twin
-
-    def _use(self, catalogue: Catalogue) -> None:
-        """Forgets everything that was built, to rebuild it on demand."""
-        self._catalogue, self._feed = catalogue, Feed(catalogue, self._map_seed)
-        self._space = self._lake = self._tables = self._playing = None
-        self._row = self._origin = 0
-        self._plain = False
-
-    def _begin_episode(self, seed: int | None, options: Mapping[str, Any] | None) -> ScalarTables:
-        """Everything that a reset does before it places the agent."""
-        if seed is not None:
-            seed = checks.integer("seed", seed)
-        if move := self._feed.advance(self._number, seed, options):
-            self._trail = None
-            self._number, tables, row = move
-            self._enter(tables, row)
-        elif self._trail is not None and self._catalogue.stack.clears_trail(seed is not None):
-            self._trail = bytearray(len(self._trail))
-        if seed is not None:
-            super().reset(seed=seed)
-            self._uniforms = []
-        return self._playing or self._resume()
-
-    def _enter(self, tables: ScalarTables, row: int) -> None:
-        stack = self._catalogue.stack
-        if tables is not self._tables:
-            extras = tables.infos or stack.lake_informers or stack.observer
-            self._plain = not extras and tables.observation is None and self.render_mode != "human"
-        self._tables, self._row, self._origin = tables, row, row * tables.states
-        self._lake = self._playing = None
-        if stack.hiders and self._trail is None:
-            self._trail = bytearray(self._trail_rows * tables.states)
-
-    def _loaded(self) -> ScalarTables:
-        """The current lake's tables, built now if it has not been played or a layer has joined."""
-        if self._tables is not None:
-            return self._tables
-        tables, row = self._feed.fetch(self.map_index)
-        self._enter(tables, row)
-        # A layer that has just joined may have redrawn the lake, or put its tile under the agent.
-        covered = chr(tables.tiles[self._origin + self._s]) not in "SFHG"
-        doomed = covered and tables.terminal[self._origin + self._s]
-        if self._number is None or tables.block.redrawn[row] or doomed:
-            self._s = tables.start(row, 0.0)
-        if self._trail is not None:
-            self._trail[self._s] = STOOD
-        return tables
-
-    def _resume(self) -> ScalarTables:
-        if self._number is None:
+    def _resume(self) -> None:
+        if self._play.number is None:
             raise gym.error.ResetNeeded("call reset() first")
-        self._playing = self._loaded()
-        return self._playing
+        stack, tables = self.world.stack, self._loaded().tables
+        extras = tables.infos or stack.lake_informers or stack.observer
+        self._plain = not extras and tables.observation is None and self.render_mode != "human"
+        self._ready = True
 
-    def _uniform(self) -> float:
-        if not self._uniforms:
-            self._uniforms = self.np_random.random(_UNIFORMS_AHEAD)[::-1].tolist()
-        return self._uniforms.pop()
-
-    def _report(self, tables: ScalarTables) -> tuple[Any, dict[str, Any]]:
+    def _report(self) -> tuple[Any, dict[str, Any]]:
         """The observation and the info."""
-        stack, position = self._catalogue.stack, self._origin + self._s
-        info = stack.lake_info(self._lake or self.lake) if stack.lake_informers else {}
-        for name, table in tables.infos:
-            info[name] = table[position].copy()
+        play, state = self._play, self._s
+        info, stack = play.info(state), play.world.stack
         if self._screen.render_mode == "human":
             self.render()
         if stack.observer is not None:
-            return stack.observe(self._view(tables))[0], info
-        return self._s if tables.observation is None else tables.observation[position], info
-
-    def _view(self, tables: ScalarTables) -> View:
-        trail = None if self._trail is None else np.frombuffer(self._trail, np.uint8)[None]
-        return View(tables.block.tables, np.array([self._row]), np.array([self._s]), trail)
+            return stack.observe(play.view(np.array([state])))[0], info
+        seen = play.tables.observation
+        return state if seen is None else seen[play.origin + state], info

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from pfl.core.copier import copier
+from pfl.core.blueprint import copier, neutral_entries
 from pfl.core.grid import GOAL, HIDDEN, Array, Shape, frozen
 from pfl.core.lakes import Lakes, painted
 from pfl.core.scene import Scene, as_rows
+from pfl.core.stack import Stack
 from pfl.core.tables import Tables, Transitions, transition_lists
-
-if TYPE_CHECKING:
-    from pfl.core.stack import Stack
 
 
 class Lake:
@@ -36,7 +34,7 @@ class Lake:
     _stack: Stack
 
     def __init__(self, stack: Stack, lakes: Lakes, tables: Tables, redrawn: bool) -> None:
-        for array in (*tables._arrays().values(), *lakes.data.values()):
+        for array in (*tables.arrays().values(), *lakes.data.values()):
             frozen(array)
         vars(self).update(
             shape=lakes.shape, redrawn=redrawn, tables=tables, _lakes=lakes, _stack=stack
@@ -108,7 +106,7 @@ class Lake:
 
     @cached_property
     def _copy_blueprint(self) -> Callable[[], dict[str, Any]]:
-        blueprint = {"board": list(self.board), **self._stack.neutral_entries(self._lakes)}
+        blueprint = {"board": list(self.board), **neutral_entries(self._lakes)}
         for layer in self._stack.layers:
             blueprint.update(layer.save(self))
         return copier(blueprint)

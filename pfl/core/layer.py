@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from pfl.core.view import View
 
 
+# Who first claimed each letter and blueprint key, so that an error can name a missing layer.
+LETTER_OWNERS: dict[str, str] = {}
+ENTRY_OWNERS: dict[str, str] = {}
+
+
 class Shortcut(gym.Wrapper[Any, Any, Any, Any]):
     """A wrapper that costs nothing per step, unless a subclass overrides `step` or `reset`."""
 
@@ -80,6 +85,9 @@ class Layer(Shortcut, RecordConstructorArgs):
                     f"{cls.__name__}.letters cannot hold {letter!r}: use capital letters, digits "
                     f"or ASCII punctuation, other than {CORE_LETTERS}, '?', ',' and ';'"
                 )
+            LETTER_OWNERS.setdefault(letter, cls.name)
+        if cls.blueprint_key:
+            ENTRY_OWNERS.setdefault(cls.blueprint_key, cls.name)
 
     def __init__(self, env: gym.Env[Any, Any], **arguments: Any) -> None:
         core: Any = getattr(env, "unwrapped", None)
@@ -165,20 +173,14 @@ class Layer(Shortcut, RecordConstructorArgs):
         return None
 
     @classmethod
-    def _neutral_entry(cls, lakes: Lakes) -> Any:
-        """The blueprint entry that stands for this layer's absence, where the format has one."""
-        return None
-
-    @classmethod
-    def _has(cls, hook: str) -> bool:
+    def implements(cls, hook: str) -> bool:
+        """Whether this class overrides a hook."""
         return getattr(cls, hook) is not getattr(Layer, hook)
 
 
-def known_layers(base: type[Layer] = Layer) -> Iterator[type[Layer]]:
-    """Every layer class defined so far, so that an error can name the one that is missing."""
-    for layer in base.__subclasses__():
-        yield layer
-        yield from known_layers(layer)
+def arguments_of(layer: Layer) -> dict[str, Any]:
+    """A layer's constructor arguments, as its spec records them."""
+    return dict(layer._saved_kwargs)
 
 
 def chain(env: gym.Env[Any, Any]) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:

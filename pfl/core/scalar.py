@@ -1,46 +1,153 @@
-"""A block's tables as flat memoryviews, which a Python loop reads with no NumPy call."""
+"""One lake at a time, for Python loops: `step` without NumPy, whose calls would dominate."""
 
 from bisect import bisect_right
+from collections.abc import Mapping
 from typing import Any
 
-from pfl.core.block import Block
+import numpy as np
+
+from pfl.core import checks
+from pfl.core.compiled import CompiledLakes
+from pfl.core.generate.prefetch import KEEP, Prefetcher, read_options
 from pfl.core.grid import Array, neighbours
+from pfl.core.lake import Lake
+from pfl.core.limits import MAX_LAKE_NUMBER
+from pfl.core.view import STOOD, TOUCHED, View
+from pfl.core.world import World
+
+_UNIFORMS_AHEAD = 256
 
 
-class ScalarTables:
-    """A tile's position in the flat tables is `row * states + state`."""
+class FlatTables:
+    """Compiled lakes as flat memoryviews. A state's place in them is `row * states + state`."""
 
-    def __init__(self, block: Block) -> None:
-        tables = block.tables
-        self.block = block
-        self.states = tables.tiles.shape[1]
-        self.tiles = _flat(tables.tiles)
-        self.next_state = _flat(tables.next_state)
-        self.reward = _flat(tables.reward)
-        self.terminal = _flat(tables.terminal)
+    def __init__(self, lakes: CompiledLakes) -> None:
+        tables = lakes.tables
+        self.lakes, self.states = lakes, tables.tiles.shape[1]
+        self.tiles, self.next_state = _flat(tables.tiles), _flat(tables.next_state)
+        self.reward, self.terminal = _flat(tables.reward), _flat(tables.terminal)
+        self.observation, self.action = _flat(tables.observation), _flat(tables.action)
         self.ahead = _flat(neighbours(tables.shape))
-        self.observation = None if tables.observation is None else _flat(tables.observation)
-        self.action = None if tables.action is None else _flat(tables.action)
         self.cuts = {code: cuts.tolist() for code, cuts in tables.slip._cuts.items()}
-        self.infos = [(k, v.reshape(-1, *v.shape[2:])) for k, v in block.infos.items()]
-        self._starts, self._start_counts = _flat(block.starts), _flat(block.start_counts)
-        self._most_starts = block.starts.shape[1]
+        self.infos = [(k, v.reshape(-1, *v.shape[2:])) for k, v in lakes.infos.items()]
+        self.starts, self.start_counts = _flat(lakes.starts), _flat(lakes.start_counts)
+        self.most_starts = lakes.starts.shape[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ScalarTables, (self.block,)  # memoryviews cannot be pickled
-
-    def start(self, row: int, uniform: float) -> int:
-        return self._starts[row * self._most_starts + int(uniform * self._start_counts[row])]
-
-    def all_starts(self, row: int) -> list[int]:
-        first = row * self._most_starts
-        return self._starts[first : first + self._start_counts[row]].tolist()
-
-    def direction(self, position: int, action: int, uniform: float) -> int:
-        """Where a canonical action really goes."""
-        cuts = self.cuts.get(self.tiles[position])
-        return action if cuts is None else (action - 1 + bisect_right(cuts[action], uniform)) & 3
+        return FlatTables, (self.lakes,)  # memoryviews cannot be pickled
 
 
-def _flat(table: Array) -> Any:
-    return table.reshape(-1).data
+class ScalarLake:
+    """An env's current lake, its luck, and the trails of its agents if a layer reads them."""
+
+    tables: FlatTables
+
+    def __init__(self, world: World, trails: int = 1) -> None:
+        self.number: int | None = None  # of the current lake; None until the first reset
+        self.trail: bytearray | None = None
+        self._trails = trails
+        self._uniforms: list[float] = []  # drawn ahead, the next one last
+        self.use(world)
+
+    def use(self, world: World) -> None:
+        """Forgets everything that was built, to rebuild it on demand."""
+        self.world = world
+        self._prefetcher: Prefetcher | None = None
+        self.loaded, self.row, self.origin = False, 0, 0
+        self._lake: Lake | None = None
+
+    def draw_from(self, generator: np.random.Generator) -> None:
+        self._generator, self._uniforms = generator, []
+
+    def uniform(self) -> float:
+        if not self._uniforms:
+            self._uniforms = self._generator.random(_UNIFORMS_AHEAD)[::-1].tolist()
+        return self._uniforms.pop()
+
+    def begin_episode(self, seed: int | None, options: Mapping[str, Any] | None) -> Any:
+        """Moves to the lake that a reset calls for, and returns its starts."""
+        chosen, prefetcher = KEEP, self._prefetcher or self._new_prefetcher()
+        if options:
+            regenerate, number = read_options(self.world, options)
+            if number is not None:
+                chosen = checks.integer("map_index", number, 0, MAX_LAKE_NUMBER)
+            elif regenerate:
+                chosen = 0 if self.number is None else self.number + 1
+        if seed is not None:
+            prefetcher.restart(np.zeros(1, np.intp), [seed])
+        if chosen != KEEP or self.world.stack.chooser is not None:
+            prefetcher.advance_one(chosen)
+            self._enter(prefetcher)
+        elif not self.loaded:
+            self.load()
+        number = prefetcher.numbers.item(0)
+        if self.trail is not None and (
+            number != self.number or self.world.stack.clears_trail(seed is not None)
+        ):
+            self.trail = bytearray(len(self.trail))
+        self.number, tables, row = number, self.tables, self.row
+        first = row * tables.most_starts
+        return tables.starts[first : first + tables.start_counts[row]]
+
+    def load(self) -> FlatTables:
+        """Builds the current lake, if it has not been played or the world has changed."""
+        if not self.loaded:
+            prefetcher = self._prefetcher or self._new_prefetcher()
+            prefetcher.move(np.zeros(1, np.intp), np.array([self.number or 0]))
+            self._enter(prefetcher)
+        return self.tables
+
+    @property
+    def lake(self) -> Lake:
+        if self._lake is None:
+            self._lake = self.load().lakes.lake(self.row)
+        return self._lake
+
+    def aim(self, state: int, action: int) -> tuple[int, int, int]:
+        """The canonical action, the direction taken and the state reached. Uses one uniform."""
+        tables, place = self.tables, self.origin + state
+        uniform = self._uniforms.pop() if self._uniforms else self.uniform()
+        if tables.action is not None:
+            action = tables.action[4 * self.row + action]
+        cuts = tables.cuts.get(tables.tiles[place])
+        direction = (action - 1 + bisect_right(cuts[action], uniform)) & 3 if cuts else action
+        return action, direction, tables.next_state[4 * place + direction]
+
+    def mark(self, state: int, before: int = 0, direction: int = -1, trail: int = 0) -> None:
+        """Adds a state to a trail, and the tile that a move from `before` went for."""
+        if self.trail is not None:
+            first = trail * self.tables.states
+            if direction >= 0:
+                self.trail[first + self.tables.ahead[4 * before + direction]] |= TOUCHED
+            self.trail[first + state] = STOOD
+
+    def info(self, state: int) -> dict[str, Any]:
+        stack = self.world.stack
+        info = stack.lake_info(self._lake or self.lake) if stack.lake_informers else {}
+        for name, table in self.tables.infos:
+            info[name] = table[self.origin + state].copy()
+        return info
+
+    def view(self, states: Array, trails: Any = slice(None), *company: Any) -> View:
+        tables, trail = self.load(), None
+        if self.trail is not None:
+            trail = np.frombuffer(self.trail, np.uint8).reshape(self._trails, -1)[trails]
+        return View(tables.lakes.tables, np.full(len(states), self.row), states, trail, *company)
+
+    def _new_prefetcher(self) -> Prefetcher:
+        self._prefetcher = Prefetcher(self.world, [self.world.map_seed])
+        return self._prefetcher
+
+    def _enter(self, prefetcher: Prefetcher) -> None:
+        lakes, row = prefetcher.lakes, prefetcher.rows.item(0)
+        if not self.loaded or lakes is not self.tables.lakes:
+            self.tables, self._lake = FlatTables(lakes), None
+            if self.world.stack.hiders and self.trail is None:
+                self.trail = bytearray(self._trails * self.world.tiles)
+        if row != self.row:
+            self._lake = None
+        self.loaded, self.row, self.origin = True, row, row * self.tables.states
+
+
+def _flat(table: Array | None) -> Any:
+    return None if table is None else table.reshape(-1).data

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pfl.core.grid import CORE_LETTERS, Array
-from pfl.core.lake import Lake
 from pfl.core.lakes import Lakes
-from pfl.core.layer import Layer, known_layers
+from pfl.core.layer import Layer
 from pfl.core.tables import Tables, plain_tables
 from pfl.core.view import View
+
+if TYPE_CHECKING:
+    from pfl.core.lake import Lake
 
 
 class Stack:
@@ -27,7 +29,7 @@ class Stack:
         self.letters = CORE_LETTERS + "".join(layer.letters for layer in self.layers)
 
     def having(self, hook: str) -> tuple[Layer, ...]:
-        return tuple(layer for layer in self.layers if layer._has(hook))
+        return tuple(layer for layer in self.layers if layer.implements(hook))
 
     def plus(self, new: Layer) -> Stack:
         for old in self.layers:
@@ -35,7 +37,7 @@ class Stack:
                 raise ValueError(f"{new.name} is already in this stack; a layer can be used once")
             for clash, what in (
                 (old.defines_observation and new.defines_observation, "define the observation"),
-                (old._has("choose_lakes") and new._has("choose_lakes"), "choose the next lake"),
+                (old is self.chooser and new.implements("choose_lakes"), "choose the next lake"),
                 (set(old.letters) & set(new.letters), "claim the same letter"),
                 (old.blueprint_key and old.blueprint_key == new.blueprint_key, "save one entry"),
             ):
@@ -75,21 +77,10 @@ class Stack:
             info.update(layer.lake_info(lake))
         return info
 
-    def neutral_entries(self, lakes: Lakes) -> dict[str, Any]:
-        entries = ((key, layer._neutral_entry(lakes)) for key, layer in self._savers.items())
-        return {key: entry for key, entry in entries if entry is not None}
-
-    @cached_property
-    def _savers(self) -> dict[str, type[Layer]]:
-        savers = (layer for layer in known_layers() if "_neutral_entry" in vars(layer))
-        return dict(sorted((layer.blueprint_key or "", layer) for layer in savers))
-
-
-def compile_tables(layers: Sequence[Layer], lakes: Lakes) -> Tables:
-    tables = plain_tables(lakes)
-    authors = [layer for layer in layers if layer._has("dynamics")]
-    for layer in authors:
-        layer.dynamics(lakes, tables)
-    if authors:
-        tables._check(layer.name for layer in authors)
-    return tables
+    def compile(self, lakes: Lakes) -> Tables:
+        tables, authors = plain_tables(lakes, self.letters), self.having("dynamics")
+        for layer in authors:
+            layer.dynamics(lakes, tables)
+        if authors:
+            tables._check(layer.name for layer in authors)
+        return tables

@@ -35,6 +35,11 @@ class Slips:
         """Whether a layer has made this letter slippery, be it with chance 0."""
         return letter in self._matrices
 
+    @property
+    def is_random(self) -> bool:
+        """Whether any move can go another way than intended."""
+        return bool(self._cuts)
+
     @cached_property
     def by_code(self) -> Array:
         """(tile code, action, direction) chances. Read it only once the hooks have run."""
@@ -72,6 +77,7 @@ class Tables:
         reward: (lake, state) float64, paid for ending a move there, bumps included.
         terminal: (lake, state) bool: arriving there ends the episode.
         slip: The chance of each direction, per tile letter and action.
+        letters: Every letter of the stack.
         observation: None, or (lake, state): the index that the agent sees.
         action: None, or (lake, 4): the canonical meaning of each of the agent's actions.
     """
@@ -82,6 +88,7 @@ class Tables:
     reward: Array
     terminal: Array
     slip: Slips
+    letters: str
     observation: Array | None = None
     action: Array | None = None
 
@@ -97,15 +104,27 @@ class Tables:
         np.copyto(self.next_state, self._own(), where=mask.take(self.next_state + offsets))
         self.terminal |= mask
 
+    def by_agent_action(self, values: Array) -> Array:
+        """(lake, state, canonical action) values, reordered as the agent's actions are."""
+        if self.action is None:
+            return values
+        return np.take_along_axis(values, self.action[:, None, :], axis=2)
+
+    def by_canonical_action(self, values: Array) -> Array:
+        """The inverse of `by_agent_action`."""
+        if self.action is None:
+            return values
+        return np.take_along_axis(values, np.argsort(self.action)[:, None, :], axis=2)
+
     def _own(self) -> Array:
         return np.arange(self.tiles.shape[1], dtype=np.int32)[:, None]
 
-    def _arrays(self) -> dict[str, Array]:
+    def arrays(self) -> dict[str, Array]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
     def _take(self, rows: Array) -> Tables:
-        taken = {name: array.take(rows, axis=0) for name, array in self._arrays().items()}
+        taken = {name: array.take(rows, axis=0) for name, array in self.arrays().items()}
         return replace(self, **taken)  # type: ignore[arg-type]
 
     def _check(self, culprits: Iterable[str]) -> None:
@@ -132,7 +151,7 @@ class Tables:
         self.slip.by_code  # noqa: B018  (validates)
 
 
-def plain_tables(lakes: Lakes) -> Tables:
+def plain_tables(lakes: Lakes, letters: str) -> Tables:
     """The dynamics of the core's tiles. Any other letter behaves as plain ice."""
     tiles, ahead = lakes.tiles, neighbours(lakes.shape)
     own = np.arange(len(ahead), dtype=np.int32)[:, None]
@@ -140,7 +159,8 @@ def plain_tables(lakes: Lakes) -> Tables:
     next_state += own
     goal = tiles == GOAL
     terminal = goal | (tiles == HOLE) | (tiles == TREE)
-    return Tables(lakes.shape, tiles, next_state, goal.astype(np.float64), terminal, Slips())
+    reward = goal.astype(np.float64)
+    return Tables(lakes.shape, tiles, next_state, reward, terminal, Slips(), letters)
 
 
 Transitions = dict[int, dict[int, list[tuple[float, int, float, bool]]]]

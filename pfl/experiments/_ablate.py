@@ -17,8 +17,7 @@ from pfl._io.progress import ProgressBar
 from pfl._io.runs import claim_folder
 from pfl.core import checks
 from pfl.core.grid import Array
-from pfl.core.lift import core_of
-from pfl.core.noise import seed_keys
+from pfl.core.wrapped import core_of
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
 from pfl.experiments._reports import plot_differences, read_csv, write_csv
 from pfl.experiments._train import Training, run, scored_maps, untrained_model
@@ -99,8 +98,8 @@ def ablate(
 
 def _variants(base: Recipe, remove: Iterable[str] | None, add: list[AddLayer]) -> dict[str, Recipe]:
     if remove is None:
-        catalogue = core_of(base.build())._catalogue
-        stack, fixed = catalogue.stack, catalogue.fixed
+        world = core_of(base.build()).world
+        stack, fixed = world.stack, world.fixed
         shaping = (*stack.having("place"), *stack.having("dynamics"))
         features = (*shaping, *(stack.hiders if stack.observes_hidden else ()))
         optional = (layer for layer in stack.layers if not (fixed and fixed.needs(type(layer))))
@@ -124,10 +123,8 @@ def _variants(base: Recipe, remove: Iterable[str] | None, add: list[AddLayer]) -
 
 def _terrains(recipe: Recipe, training: Training) -> Array:
     """Which terrain each test lake has. Two variants' lakes are paired where these are equal."""
-    core = core_of(recipe.build("test"))
-    numbers, catalogue = np.arange(scored_maps(recipe, training)), core._catalogue
-    batches = np.array_split(numbers, -(-len(numbers) // catalogue.block_size))
-    return np.concatenate([catalogue.make(seed_keys([core.map_seed]), b).redrawn for b in batches])
+    batches = core_of(recipe.build("test")).world.batches(np.arange(scored_maps(recipe, training)))
+    return np.concatenate([lakes.redrawn for _, lakes in batches])
 
 
 def _folder(out: Path, variant: str, seed: int) -> Path:

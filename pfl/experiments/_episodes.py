@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.lift import core_of
+from pfl.core.wrapped import core_of
 from pfl.experiments._recipe import Recipe
 from pfl.oracle import Expert
 
@@ -29,7 +29,7 @@ def play_stream(
     """Exactly `steps` steps: the last episode is truncated there."""
     env = recipe.build()
     core, expert, generator = core_of(env), Expert(env), np.random.default_rng([seed, stream])
-    chooser = core._catalogue.stack.chooser
+    chooser = core.world.stack.chooser
     every = chooser.episodes_per_lake if chooser else 1
     step, number, lake, blueprint = 0, 0, None, ""
     while step < steps:

@@ -10,8 +10,8 @@ import gymnasium as gym
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
-from pfl.core.layer import Layer
-from pfl.core.lift import lift
+from pfl.core.layer import Layer, arguments_of
+from pfl.core.wrapped import world_of
 from pfl.preset import LAKE_ENV_ID, TIME_LIMIT, make_preset
 from pfl.wrappers import EgocentricObservation, RegenerateOnReset
 
@@ -30,11 +30,10 @@ class Recipe:
     def of(cls, source: LakeSource, layers: Iterable[AddLayer] = ()) -> Recipe:
         """Experiments must be repeatable and must end, so `map_seed` and the limit get defaults."""
         env = source if isinstance(source, gym.Env) else make_preset(**(source or {}))
-        core, limit = lift(env)
-        arguments = {**core._arguments, "map_seed": core._given_seed or 0}
-        del arguments["render_mode"]
-        own = tuple((type(layer), layer._saved_kwargs) for layer in core.layers)
-        recipe = cls(arguments, own, limit or TIME_LIMIT, core._gamma)
+        world = world_of(env)
+        arguments = world.settings | {"map_seed": world.settings["map_seed"] or 0}
+        own = tuple((type(layer), arguments_of(layer)) for layer in world.layers)
+        recipe = cls(arguments, own, world.time_limit or TIME_LIMIT, world.gamma)
         for add in layers:
             recipe = recipe.plus(add)
         return recipe
@@ -53,7 +52,7 @@ class Recipe:
         kinds = [kind for kind, _ in recipe.layers]
         if "observation" not in given and not any(kind.defines_observation for kind in kinds):
             recipe = recipe.plus(EgocentricObservation)
-        decided = "regenerate_on_reset" in given or any(k._has("choose_lakes") for k in kinds)
+        decided = "regenerate_on_reset" in given or any(k.implements("choose_lakes") for k in kinds)
         return recipe if decided or recipe.is_fixed else recipe.plus(RegenerateOnReset)
 
     @property
@@ -69,7 +68,7 @@ class Recipe:
         core = self.core if self.is_fixed or split is None else {**self.core, "split": split}
         env = gym.make(LAKE_ENV_ID, self.time_limit, disable_env_checker=True, **core)
         assert isinstance(env.unwrapped, LakeEnv)
-        env.unwrapped._gamma = self.gamma
+        env.unwrapped.world = env.unwrapped.world.with_gamma(self.gamma)
         for kind, arguments in self.layers:
             env = kind(env, **arguments)
         return env
@@ -81,12 +80,12 @@ class Recipe:
         if name not in self.names:
             raise ValueError(checks.unknown_name("layer", name, self.names))
         layers = [(kind, arguments) for kind, arguments in self.layers if kind.name != name]
-        if not any(kind._has("hide") for kind, _ in layers):
+        if not any(kind.implements("hide") for kind, _ in layers):
             layers = [
                 (
                     kind,
                     {**arguments, "fog": False}
-                    if kind._has("observe") and "fog" in arguments
+                    if kind.implements("observe") and "fog" in arguments
                     else arguments,
                 )
                 for kind, arguments in layers

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.oracle._policies import as_chances
+from pfl.oracle import as_chances
 
 
 def evaluate_shared(policy: Any, env: Any, maps: int = 1000, seed: int = 0) -> dict[str, Any]:
@@ -26,12 +26,12 @@ def evaluate_shared(policy: Any, env: Any, maps: int = 1000, seed: int = 0) -> d
     players = {agent: _player(policies[agent], env, generator) for agent in agents}
     returns, wins = np.zeros((maps, len(agents))), 0
     for number in range(maps):
-        options = None if env._catalogue.fixed else {"map_index": number}
+        options = None if env.world.fixed else {"map_index": number}
         seen, _ = env.reset(seed + number, options)
         while env.agents:
             seen, paid, *_ = env.step({a: players[a](a, seen[a]) for a in env.agents})
             returns[number] += [paid.get(agent, 0.0) for agent in agents]
-        wins += sum(map(env._crowd.won, range(len(agents))))
+        wins += len(env.winners)
     return {
         "lakes": maps,
         "success": wins / returns.size,

@@ -19,7 +19,7 @@ from pfl._io.atomic import replacing, write_json
 from pfl._io.journal import Journal
 from pfl._io.runs import claim_folder, read_versioned
 from pfl.core import checks
-from pfl.core.lift import core_of
+from pfl.core.wrapped import core_of
 from pfl.llm._baselines import BASELINES
 from pfl.llm._episode import AGENT_ERROR, Agent, AgentUnavailableError, play_episode
 from pfl.llm._report import report_parts

@@ -22,8 +22,8 @@ from pfl.core import checks
 from pfl.core.board_text import board_rows
 from pfl.core.env import LakeEnv
 from pfl.core.grid import ACTION_NAMES, CORE_LETTERS
-from pfl.core.lift import core_of
-from pfl.core.routes import UNREACHABLE, hops_to_goal
+from pfl.core.solve.routes import UNREACHABLE, hops_to_goal
+from pfl.core.wrapped import core_of
 from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS
 from pfl.llm._seeded_boards import seeded_board
 from pfl.preset import ProceduralFrozenLakeEnv, setting_names

@@ -9,8 +9,8 @@ import numpy as np
 from pfl.core import checks
 from pfl.core.grid import Shape
 from pfl.core.lake import Lake
-from pfl.core.lift import core_of
-from pfl.core.routes import start_hops
+from pfl.core.solve.routes import start_hops
+from pfl.core.wrapped import core_of
 from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS, MAX_TASKS
 from pfl.llm._task import LAYER_SETTINGS, UNUSED_SETTINGS, Task
 from pfl.preset import ProceduralFrozenLakeEnv
@@ -113,7 +113,7 @@ class _Source:
             elif start_hops(lake.tables)[1][0] <= max_steps:
                 saved = {k: v for layer in core.layers for k, v in layer.save(lake).items()}
                 task = Task(lake.board, max_steps, seed, task_id, self._settings, saved)
-                if lake.tables.slip._cuts and not task.best_success:
+                if lake.tables.slip.is_random and not task.best_success:
                     continue
                 if self._seen is not None:
                     self._seen.add(lake.board)
@@ -144,7 +144,7 @@ def _draw(sources: list[_Source], split: str, wanted: int, seed: int) -> Iterato
 
 
 def _steps_for(lake: Lake) -> int:
-    return sum(lake.shape) * (2 if lake.tables.slip._cuts else 1)
+    return sum(lake.shape) * (2 if lake.tables.slip.is_random else 1)
 
 
 def _with_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.grid import GOAL, UP, Array
 from pfl.core.lake import Lake
-from pfl.core.lift import core_of, time_limit
+from pfl.core.wrapped import core_of, time_limit
 from pfl.llm import _picture, _prompt
 from pfl.llm._limits import MAX_REPLY_LENGTH, MAX_TASK_STEPS
 from pfl.llm._replies import REPLY_FORMATS, format_reply, parse_actions
@@ -293,9 +293,7 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
     def _regret(self, state: int, action: int) -> float:
         lake = self._core.lake
         if self._solved is None or self._solved[0] is not lake:
-            q = self._core.compute_q_table()
-            if lake.tables.action is not None:
-                q = q[:, lake.tables.action[0]]
+            q = lake.tables.by_agent_action(self._core.compute_q_table()[None])[0]
             self._solved = lake, q.max(axis=1, keepdims=True) - q
         regret = float(self._solved[1][state, action])
         return regret if regret > _REGRET_NOISE else 0.0

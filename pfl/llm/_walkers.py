@@ -8,8 +8,8 @@ import numpy as np
 from pfl import oracle
 from pfl.core import checks
 from pfl.core.grid import GOAL, Array, neighbours
-from pfl.core.lift import core_of
 from pfl.core.tables import Tables
+from pfl.core.wrapped import core_of
 from pfl.llm._task import Task
 
 WALKERS = ("random", "blind_walker", "one_tile_walker")

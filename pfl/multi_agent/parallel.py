@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from operator import index
 from typing import Any
@@ -11,13 +12,15 @@ from pettingzoo import ParallelEnv
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
+from pfl.core.generate.prefetch import RESET_OPTIONS
 from pfl.core.grid import Array
 from pfl.core.lake import Lake
-from pfl.core.lift import lift
 from pfl.core.limits import MAX_AGENTS
+from pfl.core.noise import fresh_seeds
 from pfl.core.scene import RENDER_MODES, Scene, Screen
-from pfl.core.schedule import RESET_OPTIONS
-from pfl.multi_agent.crowd import Crowd
+from pfl.core.world import World
+from pfl.core.wrapped import world_of
+from pfl.multi_agent.agents import Agents
 from pfl.multi_agent.payoffs import REWARD_MODES, shared_out
 from pfl.multi_agent.state import state_space, state_vector
 from pfl.oracle import Expert
@@ -75,24 +78,24 @@ class SharedLake(ParallelEnv):
             raise ValueError(
                 f"give either stack or the preset's arguments, got {list(settings)} too"
             )
-        template, limit = lift(ProceduralFrozenLakeEnv(**settings) if stack is None else stack)
+        template = ProceduralFrozenLakeEnv(**settings) if stack is None else stack
+        world = world_of(template)
         max_cycles = checks.integer("max_cycles", max_cycles, 1)
-        self.max_cycles = min(max_cycles, limit or max_cycles)
+        self.max_cycles = min(max_cycles, world.time_limit or max_cycles)
         modes = (None, *RENDER_MODES)
         self.render_mode = checks.choice("render_mode", render_mode, modes) or template.render_mode
 
-        self._catalogue = catalogue = template._catalogue
-        space = catalogue.space(shared=True)
-        catalogue.check_room(count, "n_agents", space)
+        space = world.space(shared=True)
+        world.check_room(count, "n_agents", space)
         self.possible_agents = [f"agent_{number}" for number in range(count)]
         self.agents: list[str] = []
         self.observation_spaces = dict.fromkeys(self.possible_agents, space)
         self.action_spaces = {agent: gym.spaces.Discrete(4) for agent in self.possible_agents}
 
         self._rules = count, blocking, consuming, checks.flag("share_fog", share_fog)
-        self._gather_on(template, template.map_seed)
+        self._agents = Agents(world, *self._rules)
         self._seed_is_open = stack is None and settings.get("map_seed") is None
-        self._screen = Screen(self.render_mode)
+        self._screen, self._expert = Screen(self.render_mode), Expert(template)
         self._listed: list[int] = []  # the numbers of `agents`
         self._cycle = 0
 
@@ -109,19 +112,20 @@ class SharedLake(ParallelEnv):
         for key in (options or {}).keys() - known.keys():
             # PettingZoo's own tests pass one, so it cannot be an error here.
             warnings.warn(checks.unknown_name("reset option", key, RESET_OPTIONS), stacklevel=2)
+        seed = None if seed is None else checks.integer("seed", seed)
         if self._seed_is_open and seed is not None:
-            self._gather_on(self._crowd.core, checks.integer("seed", seed))
+            self._agents.play.use(replace(self.world, map_seed=seed))
         self._seed_is_open = False
-        self._crowd.reset(seed, known)
-        self._listed, self.agents = list(range(self._crowd.count)), self.possible_agents.copy()
+        self._agents.reset(seed, known)
+        self._listed, self.agents = list(range(self._agents.count)), self.possible_agents.copy()
         self._cycle = 0
         return self._report()
 
     def step(
         self, actions: Mapping[str, Any]
     ) -> tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]:
-        names, listed, done = self.agents, self._listed, self._crowd.done
-        earned = self._crowd.move(listed, self._checked(actions))
+        names, listed, done = self.agents, self._listed, self._agents.done
+        earned = self._agents.move(listed, self._checked(actions))
         own = [earned.get(agent, 0.0) for agent in listed] if self._parking else earned.values()
         paid = shared_out(own, self._reward_mode)
         observations, infos = self._report()
@@ -144,15 +148,15 @@ class SharedLake(ParallelEnv):
         It holds a one-hot plane per letter of the stack, the values of the unclaimed goals,
         (row, col, finished) per agent, and the share of the time that is spent.
         """
-        return state_vector(self._crowd, self._cycle / self.max_cycles)
+        return state_vector(self._agents, self._cycle / self.max_cycles)
 
     @cached_property
     def state_space(self) -> gym.spaces.Box:
-        return state_space(self._catalogue, len(self.possible_agents))
+        return state_space(self.world, len(self.possible_agents))
 
     def scene(self) -> Scene:
         """What a picture shows: fog covers what no agent has seen, and claimed goals pay 0."""
-        return self._crowd.scene()
+        return self._agents.scene()
 
     def render(self) -> Any:
         return self._screen.show(self.scene)
@@ -162,31 +166,49 @@ class SharedLake(ParallelEnv):
 
     def expert_actions(self) -> dict[str, int]:
         """Each listed agent's optimal action if it were alone: a baseline, not an equilibrium."""
-        states = (self._crowd.positions[agent] for agent in self._listed)
-        return dict(zip(self.agents, map(self._expert._action_at, states)))
+        actions = self._expert.actions(self._agents.play.lake)
+        return {
+            name: actions[self._agents.positions[n]] for name, n in zip(self.agents, self._listed)
+        }
+
+    @property
+    def world(self) -> World:
+        """The settings and layers of the lake, as a value."""
+        return self._agents.play.world
+
+    @property
+    def winners(self) -> list[str]:
+        """The agents that have reached a goal in this episode."""
+        return [name for n, name in enumerate(self.possible_agents) if self._agents.won(n)]
+
+    @property
+    def finished(self) -> list[str]:
+        """The agents whose episode has ended on a terminal tile."""
+        return [name for name, done in zip(self.possible_agents, self._agents.done) if done]
 
     @property
     def positions(self) -> dict[str, int]:
         """Every agent's canonical state, finished or not."""
-        return dict(zip(self.possible_agents, self._crowd.positions))
+        return dict(zip(self.possible_agents, self._agents.positions))
 
     @property
     def lake(self) -> Lake:
         self._seed_is_open = False
-        return self._crowd.core.lake
+        return self._agents.play.lake
 
     @property
     def map_seed(self) -> int:
         self._seed_is_open = False  # it has been read, so it must stay
-        return self._crowd.core.map_seed
+        return self.world.map_seed
 
     @property
     def map_index(self) -> int:
-        return self._crowd.core.map_index
+        return self._agents.play.number or 0
 
-    def _gather_on(self, template: LakeEnv, map_seed: int) -> None:
-        self._crowd = Crowd(template._twin(map_seed), *self._rules)
-        self._expert = Expert(self._crowd.core)
+    def forget_map_seed(self) -> None:
+        """Takes the `map_seed` from the first reset's seed, or else picks a new one."""
+        self._agents.play.use(replace(self.world, map_seed=fresh_seeds(1)[0]))
+        self._seed_is_open = True
 
     def _checked(self, actions: Mapping[str, Any]) -> list[int]:
         try:
@@ -206,9 +228,9 @@ class SharedLake(ParallelEnv):
         return [checks.action(actions[name], f"the action of {name}") for name in self.agents]
 
     def _report(self) -> tuple[PerAgent, PerAgent]:
-        seen, infos = self._crowd.report(self._listed)
+        seen, infos = self._agents.report(self._listed)
         if self._parking:
-            for info, finished in zip(infos, self._crowd.done):
+            for info, finished in zip(infos, self._agents.done):
                 info["finished"] = finished
         if self.render_mode == "human":
             self.render()

@@ -1,23 +1,23 @@
 """A policy's score on each of many lakes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.catalogue import Catalogue
 from pfl.core.env import LakeEnv
-from pfl.core.grid import GOAL, Array
-from pfl.core.lift import core_of, lift
+from pfl.core.grid import Array
 from pfl.core.limits import MAX_LAKE_NUMBER
-from pfl.core.noise import seed_keys
+from pfl.core.solve.horizon import at_starts, best_values, paying_for_goals, policy_values
 from pfl.core.tables import Tables
 from pfl.core.view import View
+from pfl.core.world import World
+from pfl.core.wrapped import core_of, world_of
 from pfl.oracle._expert import Expert
-from pfl.oracle._horizon import at_starts, best_values, horizon_of, paying_for_goals, policy_values
+from pfl.oracle._horizon import horizon_of
 from pfl.oracle._policies import Chances, as_chances
 from pfl.vector import VectorLakeEnv
 
@@ -96,29 +96,28 @@ def evaluate(
         seed: Seeds that sampling.
     """
     core, horizon = core_of(env), horizon_of(env, horizon)
-    lift(env, watchers=_WATCHERS)
-    catalogue, numbers = core._catalogue, _lake_numbers(core, maps)
+    world, numbers = world_of(env, _WATCHERS), _lake_numbers(core, maps)
     episodes, seed = checks.integer("episodes", episodes, 1), checks.integer("seed", seed)
     chances = as_chances(policy, core.observation_space, deterministic)
     why_sampled = None
-    if catalogue.stack.observes_hidden and not isinstance(policy, Expert):
+    if world.stack.observes_hidden and not isinstance(policy, Expert):
         why_sampled = "the observation has memory (fog)"
 
-    parts = []
-    for first in range(0, len(numbers), catalogue.block_size):
-        batch = numbers[first : first + catalogue.block_size]
-        block = catalogue.make(seed_keys([core.map_seed]), batch)
-        goals_and_pay = paying_for_goals(block.tables), block.tables
+    parts: list[tuple[Array, ...]] = []
+    for batch, lakes in world.batches(numbers):
+        goals_and_pay = paying_for_goals(lakes.tables), lakes.tables
         if not why_sampled:
             try:
-                table = policy_table(policy, chances, catalogue, block.tables)
+                table = policy_table(policy, chances, world, lakes.tables)
                 scores = [at_starts(policy_values(t, table, horizon), t) for t in goals_and_pay]
             except _NotMemoryless:
                 why_sampled = "the policy gave different answers to one observation"
         if why_sampled:
-            scores = _sample(chances, core, batch, horizon, episodes, seed + first)
+            scores = _sample(
+                chances, world, batch, horizon, episodes, seed + len(parts) * world.batch_size
+            )
         best = [at_starts(best_values(tables, horizon), tables) for tables in goals_and_pay]
-        parts.append((*scores, *best, block.redrawn > 0))
+        parts.append((*scores, *best, lakes.redrawn > 0))
     method = f"sampled, {episodes} episodes a lake, as {why_sampled}" if why_sampled else "exact"
     success, returns, best_success, best_return, redrawn = map(
         np.concatenate, zip(*parts, strict=True)
@@ -128,26 +127,24 @@ def evaluate(
     )
 
 
-def policy_table(policy: Any, chances: Chances, catalogue: Catalogue, tables: Tables) -> Array:
+def policy_table(policy: Any, chances: Chances, world: World, tables: Tables) -> Array:
     """(lake, state, canonical action) probabilities."""
     if isinstance(policy, Expert):
         table = np.eye(4)[policy._table(tables)]
     else:
         table = np.zeros((*tables.tiles.shape, 4))
         lakes, states = np.nonzero(~tables.terminal)
-        if catalogue.stack.observer is None:
+        if world.stack.observer is None:
             seen = states if tables.observation is None else tables.observation[lakes, states]
             distinct, inverse = np.unique(seen, return_inverse=True)
             table[lakes, states] = _asked_twice(chances, distinct)[inverse]
         else:
-            size = max(1, _BATCH_TILES // catalogue.tiles)
+            size = max(1, _BATCH_TILES // world.tiles)
             for first in range(0, len(lakes), size):
                 rows, at = lakes[first : first + size], states[first : first + size]
-                seen = catalogue.stack.observe(View(tables, rows, at))
+                seen = world.stack.observe(View(tables, rows, at))
                 table[rows, at] = _asked_twice(chances, seen)
-    if tables.action is None:
-        return table
-    return np.take_along_axis(table, np.argsort(tables.action, axis=1)[:, None, :], axis=2)
+    return tables.by_canonical_action(table)
 
 
 def _asked_twice(chances: Chances, seen: Array) -> Array:
@@ -159,18 +156,18 @@ def _asked_twice(chances: Chances, seen: Array) -> Array:
 
 
 def _sample(
-    chances: Chances, core: LakeEnv, numbers: Array, horizon: int | None, episodes: int, seed: int
+    chances: Chances, world: World, numbers: Array, horizon: int | None, episodes: int, seed: int
 ) -> list[Array]:
     if horizon is None:
         raise ValueError("this policy has to be sampled, which needs a time limit; pass horizon")
-    catalogue, generator = core._catalogue, np.random.default_rng(seed)
+    world, generator = replace(world, time_limit=None), np.random.default_rng(seed)
     lakes = np.repeat(numbers, episodes)
     won, returns = np.zeros(len(lakes)), np.zeros(len(lakes))
-    size = max(1, _BATCH_TILES // catalogue.tiles)
+    size = max(1, _BATCH_TILES // world.tiles)
     for first in range(0, len(lakes), size):
         part = slice(first, first + size)
-        envs = VectorLakeEnv(catalogue, core.map_seed, len(lakes[part]), None, "Disabled")
-        options = None if catalogue.fixed else {"map_index": lakes[part]}
+        envs = VectorLakeEnv(world.pinned(), len(lakes[part]), "Disabled")
+        options = None if world.fixed else {"map_index": lakes[part]}
         seen, _ = envs.reset(seed=int(generator.integers(2**62)), options=options)
         playing, actions = np.ones(envs.num_envs, bool), np.zeros(envs.num_envs, np.int64)
         for _ in range(horizon):
@@ -180,7 +177,7 @@ def _sample(
             returns[part] += rewards
             if not (playing := ~terminated).any():
                 break
-        won[part] = envs._tiles_underfoot() == GOAL
+        won[part] = envs.on_goal
     return [scores.reshape(-1, episodes).mean(axis=1) for scores in (won, returns)]
 
 
@@ -192,6 +189,6 @@ def _lake_numbers(core: LakeEnv, maps: Any) -> Array:
     numbers = [checks.integer("each of maps", number, 0, MAX_LAKE_NUMBER) for number in maps]
     if not numbers:
         checks.refuse("maps", maps, "at least one lake number")
-    if core._catalogue.fixed and numbers != [0]:
+    if core.world.fixed and numbers != [0]:
         checks.refuse("maps", maps, "left out with a fixed_map, which is a single lake")
     return np.array(numbers, np.int64)

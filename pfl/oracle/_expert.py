@@ -8,10 +8,10 @@ import numpy as np
 from pfl.core import checks
 from pfl.core.grid import GOAL, Array
 from pfl.core.lake import Lake
-from pfl.core.lift import core_of
-from pfl.core.routes import UNREACHABLE, hops_to
-from pfl.core.solver import q_star
+from pfl.core.solve.q_star import q_star
+from pfl.core.solve.routes import UNREACHABLE, hops_to
 from pfl.core.tables import Tables
+from pfl.core.wrapped import core_of
 
 _TIE = 1e-11
 
@@ -37,24 +37,23 @@ class Expert:
 
     def __init__(self, env: gym.Env[Any, Any], gamma: float | None = None) -> None:
         self._core = core_of(env)
-        self.gamma = self._core._gamma if gamma is None else checks.discount("gamma", gamma)
+        self.gamma = self._core.world.gamma if gamma is None else checks.discount("gamma", gamma)
         self._lake: Lake | None = None
         self._actions: list[int] = []
 
     def __call__(self, observation: Any = None) -> int:
-        return self._action_at(self._core.s)
+        return self.actions(self._core.lake)[self._core.s]
 
-    def _action_at(self, state: int) -> int:
-        if (lake := self._core.lake) is not self._lake:
+    def actions(self, lake: Lake) -> list[int]:
+        """The agent's best action in each canonical state of `lake`."""
+        if lake is not self._lake:
             self._lake, self._actions = lake, self._table(lake.tables)[0].tolist()
-        return self._actions[state]
+        return self._actions
 
     def _table(self, tables: Tables) -> Array:
         """(lake, canonical state) -> the agent's action."""
         canonical = progressing_actions(tables, q_star(tables, self.gamma))
-        if tables.action is None:
-            return canonical
-        return np.take_along_axis(np.argsort(tables.action, axis=1), canonical, axis=1)
+        return tables.by_agent_action(canonical[..., None] == np.arange(4)).argmax(axis=2)
 
 
 def progressing_actions(tables: Tables, q: Array) -> Array:
@@ -63,7 +62,7 @@ def progressing_actions(tables: Tables, q: Array) -> Array:
     best = q >= q.max(axis=2, keepdims=True) - _TIE * scale
     chances = tables.slip.by_code[tables.tiles]  # (lake, state, action, direction)
     usable = (best[..., None] & (chances > 0)).any(axis=2) & ~tables.terminal[..., None]
-    moves = np.where(usable, tables.next_state, tables._own())
+    moves = np.where(usable, tables.next_state, np.arange(q.shape[1])[:, None])
     lakes = np.arange(len(q))[:, None, None]
 
     actions = q.argmax(axis=2)

@@ -6,10 +6,11 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.core.grid import Array
-from pfl.core.lift import core_of
+from pfl.core.solve.horizon import policy_values
+from pfl.core.wrapped import core_of
 from pfl.oracle._evaluate import _NotMemoryless, policy_table
 from pfl.oracle._expert import Expert
-from pfl.oracle._horizon import horizon_of, policy_values
+from pfl.oracle._horizon import horizon_of
 from pfl.oracle._policies import as_chances
 from pfl.rendering import to_rgb
 
@@ -30,10 +31,10 @@ def draw_policy(env: gym.Env[Any, Any], policy: Any = None, horizon: int | None 
     core = core_of(env)
     lake, player = core.lake, Expert(env) if policy is None else policy
     try:
-        if core._catalogue.stack.observes_hidden and not isinstance(player, Expert):
+        if core.world.stack.observes_hidden and not isinstance(player, Expert):
             raise _NotMemoryless
         chances = as_chances(player, core.observation_space, deterministic=False)
-        table = policy_table(player, chances, core._catalogue, lake.tables)
+        table = policy_table(player, chances, core.world, lake.tables)
     except _NotMemoryless:
         raise ValueError(
             "a policy with memory or hidden randomness has no single picture"

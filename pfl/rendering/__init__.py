@@ -3,7 +3,7 @@
 from pfl.core.scene import VIEWERS
 from pfl.rendering._ansi import AnsiViewer, to_ansi
 from pfl.rendering._pixels import PixelViewer, to_rgb
-from pfl.rendering._window import WindowViewer
+from pfl.rendering.window import WindowViewer
 
 __all__ = ["to_ansi", "to_rgb"]
 

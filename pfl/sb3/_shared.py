@@ -7,9 +7,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from pfl.core import checks
 from pfl.core.grid import Array
-from pfl.core.lift import core_of
 from pfl.core.limits import MAX_ENVS
-from pfl.core.noise import fresh_seeds
 from pfl.multi_agent.parallel import SharedLake
 from pfl.sb3._base import LakeVecEnv
 
@@ -24,12 +22,11 @@ def make_shared_vec_env(n_lakes: int = 1, seed: int | None = None, **arguments: 
     """
     first = SharedLake(**arguments)
     slots = checks.integer("n_lakes", n_lakes, 1, MAX_ENVS) * len(first.possible_agents)
-    first._catalogue.check_room(slots, "n_lakes x n_agents", first.observation_space("agent_0"))
+    first.world.check_room(slots, "n_lakes x n_agents", first.observation_space("agent_0"))
     lakes = [first, *(SharedLake(**arguments) for _ in range(n_lakes - 1))]
-    if (stack := arguments.get("stack")) is not None and core_of(stack)._given_seed is None:
-        for lake in lakes:  # as with the preset's arguments, each picks its own map_seed
-            lake._gather_on(core_of(stack), fresh_seeds(1)[0])
-            lake._seed_is_open = True
+    if first.world.settings["map_seed"] is None:
+        for lake in lakes:  # with a stack too, each picks its own
+            lake.forget_map_seed()
     envs = _SharedVecEnv(lakes)
     if seed is not None:
         envs.seed(seed)
@@ -65,7 +62,8 @@ class _SharedVecEnv(LakeVecEnv):
         self._lengths += 1
         for lake, slots in zip(self._lakes, self._slots, strict=True):
             seen, paid, _, _, told = lake.step({a: actions[slots[a]] for a in lake.agents})
-            for (agent, slot), finished in zip(slots.items(), lake._crowd.done, strict=True):
+            for agent, slot in slots.items():
+                finished = agent in lake.finished
                 if agent in seen:
                     self._seen[slot], rewards[slot] = seen[agent], paid[agent]
                     self._returns[slot] += paid[agent]
@@ -73,8 +71,8 @@ class _SharedVecEnv(LakeVecEnv):
                     {**told.get(agent, {}), "finished": finished, "TimeLimit.truncated": False}
                 )
             if not lake.agents:
-                for rank, slot in enumerate(slots.values()):
-                    won, cut_short = lake._crowd.won(rank), not infos[slot]["finished"]
+                for agent, slot in slots.items():
+                    won, cut_short = agent in lake.winners, not infos[slot]["finished"]
                     infos[slot] |= self._end_episode(slot, self._seen[slot].copy(), cut_short, won)
                     dones[slot] = True
                 self._reset_lake(lake, slots, None, None)

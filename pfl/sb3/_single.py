@@ -60,7 +60,7 @@ class _NativeVecEnv(LakeVecEnv):
         for env in dones.nonzero()[0].tolist():
             self.reset_infos[env] = infos[env]
             final = {name: values[env] for name, values in _entries(info["final_info"])}
-            won = bool(self._envs._final_goals[env])
+            won = bool(self._envs.final_success[env])
             infos[env] = final | self._end_episode(
                 env, info["final_obs"][env], not terminated[env], won
             )

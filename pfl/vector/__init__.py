@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode
 
-from pfl.core.lift import lift
+from pfl.core.wrapped import world_of
 from pfl.preset import make_preset
 from pfl.vector._env import VectorLakeEnv
 
@@ -27,10 +27,7 @@ def vectorize(
     >>> envs.step([pfl.LEFT, pfl.RIGHT])[0].tolist()
     [0, 1]
     """
-    core, limit = lift(stack)
-    return VectorLakeEnv(
-        core._catalogue, core._given_seed, num_envs, limit, autoreset_mode, core.render_mode
-    )
+    return VectorLakeEnv(world_of(stack), num_envs, autoreset_mode, stack.render_mode)
 
 
 def _make_preset(

@@ -10,33 +10,37 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from pfl.core import checks
-from pfl.core.catalogue import Catalogue
 from pfl.core.env import LakeEnv
-from pfl.core.grid import GOAL, Array, neighbours
+from pfl.core.generate.prefetch import KEEP, Prefetcher, read_options
+from pfl.core.grid import GOAL, Array
 from pfl.core.lake import Lake
 from pfl.core.limits import MAX_ENVS
 from pfl.core.noise import fresh_seeds
 from pfl.core.scene import Scene, Screen
-from pfl.core.schedule import read_options
-from pfl.core.view import STOOD, TOUCHED, View
+from pfl.core.slips import SlipSampler
+from pfl.core.step import extend_trails, step
+from pfl.core.view import STOOD, View
+from pfl.core.world import World
 from pfl.vector import _arguments
 from pfl.vector._lake_infos import LakeInfos
-from pfl.vector._shelf import KEEP, Shelf
-from pfl.vector._slips import SlipSampler
 
 _NEVER = 2**62
 _NO_ENVS = np.zeros(0, np.intp)
 
 
 class VectorLakeEnv(VectorEnv[Any, Any, Any]):
-    """Behaves like `num_envs` single envs. Make one with `gym.make_vec` or `pfl.vectorize`."""
+    """Behaves like `num_envs` single envs. Make one with `gym.make_vec` or `pfl.vectorize`.
+
+    Attributes:
+        final_success: Beside `info["final_obs"]`: whether each of those episodes ended on a goal.
+    """
+
+    final_success: Array
 
     def __init__(
         self,
-        catalogue: Catalogue,
-        map_seed: int | None,
+        world: World,
         num_envs: int,
-        time_limit: int | None,
         autoreset_mode: AutoresetMode | str,
         render_mode: str | None = None,
     ) -> None:
@@ -46,22 +50,23 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         self.metadata = {**LakeEnv.metadata, "autoreset_mode": self.autoreset_mode}
         self.render_mode = render_mode
         self.single_action_space = gym.spaces.Discrete(4)
-        self.single_observation_space = catalogue.space()
-        catalogue.check_room(count, "num_envs", self.single_observation_space)
+        self.single_observation_space = world.space()
+        world.check_room(count, "num_envs", self.single_observation_space)
         self.action_space = batch_space(self.single_action_space, count)
         self.observation_space = batch_space(self.single_observation_space, count)
-        self.nrow, self.ncol = catalogue.shape
+        self.nrow, self.ncol = world.shape
 
-        self._map_seeds = fresh_seeds(count) if map_seed is None else [map_seed] * count
-        self._stack, self._tiles = catalogue.stack, catalogue.tiles
-        self._shelf = Shelf(catalogue, self._map_seeds)
-        self._slips: SlipSampler | None = None
+        picked = world.settings["map_seed"] is None
+        self._map_seeds = fresh_seeds(count) if picked else [world.map_seed] * count
+        self._stack, self._tiles = world.stack, world.tiles
+        self._prefetcher = Prefetcher(world, self._map_seeds)
+        self._slips = SlipSampler()
         self._ready = False
-        self._time_limit, self._clock = time_limit or _NEVER, 0
+        self._time_limit, self._clock = world.time_limit or _NEVER, 0
         self._deadline = np.zeros(count, np.int64)
         self._ended = _NO_ENVS  # the envs whose episode is over, until they are reset
         self._origin = np.zeros(count, np.intp)  # where each env's lake begins in the flat tables
-        self._position = np.zeros(count, np.intp)  # origin + state
+        self._state = np.zeros(count, np.intp)
         self._lakes: dict[int, Lake] = {}
         self._lake_infos = LakeInfos(count)
         self._last_actions = np.full(count, -1) if self.render_mode else None
@@ -71,15 +76,15 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
     def reset(
         self, *, seed: Any = None, options: Mapping[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        count, shelf, options = self.num_envs, self._shelf, dict(options or {})
+        count, prefetcher, options = self.num_envs, self._prefetcher, dict(options or {})
         mask = _arguments.reset_mask(options.pop("reset_mask", np.ones(count, bool)), count)
         if not (self._ready or mask.all()):
             raise gym.error.ResetNeeded("reset every env once before using reset_mask")
-        regenerate, numbers = read_options(shelf.catalogue, options)
+        regenerate, numbers = read_options(prefetcher.world, options)
         if numbers is not None:
             chosen = _arguments.lake_numbers(numbers, count)
         else:
-            chosen = shelf.numbers + 1 if regenerate else np.full(count, KEEP)
+            chosen = prefetcher.numbers + 1 if regenerate else np.full(count, KEEP)
         seeds = _arguments.seeds(seed, count)
         given = {env: s for env, s in enumerate(seeds) if s is not None and mask[env]}
 
@@ -90,17 +95,14 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             self._np_random = np.random.default_rng(entropy)
         if given:
             seeded = np.fromiter(given, np.intp)
-            shelf.restart(seeded, list(given.values()))
+            prefetcher.restart(seeded, list(given.values()))
             if self._trail is not None and self._stack.clears_trail(seeded=True):
                 self._trail[seeded] = 0
         envs = np.flatnonzero(mask)
         self._change_lakes(envs, chosen[envs])
-        self._origin = shelf.rows * self._tiles
-        self._position = self._origin + self._position % self._tiles
+        self._origin = prefetcher.rows * self._tiles
         self._start(envs)
         self._ended = self._ended[~mask[self._ended]]
-        if self._slips is None and shelf.block.tables.slip._cuts:
-            self._slips = SlipSampler(shelf.block.tables.slip)
         self._ready = True
         return self._observe(), self._info(None if mask.all() else mask)
 
@@ -108,32 +110,21 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         actions = _arguments.actions(actions, self.num_envs)
         if not self._ready:
             raise gym.error.ResetNeeded("call reset() before step()")
-        tables, position, mode = self._shelf.block.tables, self._position, self.autoreset_mode
-        if tables.action is not None:
-            actions = tables.action.take(self._shelf.rows * 4 + actions)
-        directions = actions
-        if self._slips is not None:
-            directions = self._slips.directions(self._tiles_underfoot(), actions, self.np_random)
-        moves = position * 4
-        moves += directions
-        self._position = self._origin + tables.next_state.take(moves)
-
+        tables, before, mode = self._prefetcher.lakes.tables, self._state, self.autoreset_mode
         # These envs do not move: they are about to be reset, or stand on a terminal tile.
         idle = self._ended
         if mode is AutoresetMode.DISABLED:
-            idle = idle[tables.terminal.take(position[idle])]
-        self._position[idle] = position[idle]
-        rewards, terminated = (
-            tables.reward.take(self._position),
-            tables.terminal.take(self._position),
-        )
-        rewards[idle] = 0
+            idle = idle[tables.terminal.take(self._origin[idle] + before[idle])]
+        luck = partial(self._slips.directions, self.np_random)
+        moved = step(tables, self._origin, before, actions, luck, idle)
+        self._state, rewards, terminated = moved.state, moved.reward, moved.terminated
         self._clock += 1
         truncated = self._deadline <= self._clock
         if self._trail is not None:
-            self._extend_trails(moves - 4 * self._origin, idle)
+            envs = np.delete(np.arange(self.num_envs), idle)
+            extend_trails(self._trail, envs, tables, before[envs], moved, envs)
         if self._last_actions is not None:
-            self._last_actions[:] = actions
+            self._last_actions[:] = moved.action
 
         if mode is AutoresetMode.NEXT_STEP and idle.size:
             terminated[idle] = truncated[idle] = False
@@ -164,12 +155,17 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
     @property
     def map_index(self) -> Array:
         """Each env's lake number."""
-        return np.maximum(self._shelf.numbers, 0)
+        return np.maximum(self._prefetcher.numbers, 0)
 
     @property
     def s(self) -> Array:
         """Each env's canonical state."""
-        return np.asarray(self._position - self._origin, np.int64)
+        return self._state.astype(np.int64)
+
+    @property
+    def on_goal(self) -> Array:
+        """Whether each env's agent stands on a goal."""
+        return self._prefetcher.lakes.tables.tiles.take(self._origin + self._state) == GOAL
 
     def lake(self, env: int) -> Lake:
         """The current lake of one env."""
@@ -177,7 +173,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         if not self._ready:
             raise gym.error.ResetNeeded("call reset() before reading or drawing a lake")
         if env not in self._lakes:
-            self._lakes[env] = self._shelf.block.lake(self._shelf.rows[env])
+            self._lakes[env] = self._prefetcher.lakes.lake(self._prefetcher.rows[env])
         return self._lakes[env]
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
@@ -191,37 +187,34 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         lakes = tuple(map(self.lake, range(self.num_envs)))
         return lakes if name == "lake" else tuple(getattr(lake, name) for lake in lakes)
 
-    def _tiles_underfoot(self) -> Array:
-        return self._shelf.block.tables.tiles.take(self._position)
-
     def _autoreset(self, envs: Array) -> None:
         if self._stack.chooser is not None:
             self._ready = False
             self._change_lakes(envs, None)
-            self._origin[envs] = self._shelf.rows[envs] * self._tiles
+            self._origin[envs] = self._prefetcher.rows[envs] * self._tiles
             self._ready = True
         self._start(envs)
 
     def _change_lakes(self, envs: Array, chosen: Array | None) -> None:
-        shelf = self._shelf
-        changed = shelf.advance(envs, chosen)
+        prefetcher = self._prefetcher
+        changed = prefetcher.advance(envs, chosen)
         if self._trail is not None:
             self._trail[changed] = 0
         if self._lakes:
             for env in changed.tolist():
                 self._lakes.pop(env, None)
         if self._stack.lake_informers:
-            lakes = ((env, shelf.block.lake(shelf.rows[env])) for env in changed.tolist())
+            lakes = ((env, prefetcher.lakes.lake(prefetcher.rows[env])) for env in changed.tolist())
             self._lake_infos.update((env, self._stack.lake_info(lake)) for env, lake in lakes)
 
     def _start(self, envs: Array) -> None:
-        block, rows = self._shelf.block, self._shelf.rows.take(envs)
-        if block.starts.shape[1] == 1:
-            states = block.starts.take(rows)
+        lakes, rows = self._prefetcher.lakes, self._prefetcher.rows.take(envs)
+        if lakes.starts.shape[1] == 1:
+            states = lakes.starts.take(rows)
         else:
-            ranks = self.np_random.random(len(envs)) * block.start_counts[rows]
-            states = block.starts[rows, ranks.astype(np.intp)]
-        self._position[envs] = rows * self._tiles + states
+            ranks = self.np_random.random(len(envs)) * lakes.start_counts[rows]
+            states = lakes.starts[rows, ranks.astype(np.intp)]
+        self._state[envs] = states
         self._deadline[envs] = self._clock + self._time_limit
         if self._last_actions is not None:
             self._last_actions[envs] = -1
@@ -230,33 +223,26 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
                 self._trail[envs] = 0
             self._trail[envs, states] = STOOD
 
-    def _extend_trails(self, moves: Array, idle: Array) -> None:
-        assert self._trail is not None
-        envs, states = np.arange(self.num_envs), self.s
-        ahead = neighbours((self.nrow, self.ncol)).take(moves)
-        ahead[idle] = states[idle]
-        self._trail[envs, ahead] |= TOUCHED
-        self._trail[envs, states] = STOOD
-
     def _view(self, envs: Any) -> View:
         trail = None if self._trail is None else self._trail[envs]
-        states = self._position[envs] - self._origin[envs]
-        return View(self._shelf.block.tables, self._shelf.rows[envs], states, trail)
+        return View(
+            self._prefetcher.lakes.tables, self._prefetcher.rows[envs], self._state[envs], trail
+        )
 
     def _observe(self, envs: Any = slice(None)) -> Array:
         if self.render_mode == "human":
             self.render()
         if self._stack.observer is not None:
             return self._stack.observe(self._view(envs))
-        if (seen := self._shelf.block.tables.observation) is not None:
-            return seen.take(self._position[envs]).astype(np.int64)
-        return (self._position - self._origin)[envs]
+        if (seen := self._prefetcher.lakes.tables.observation) is not None:
+            return seen.take(self._origin[envs] + self._state[envs]).astype(np.int64)
+        return self._state[envs].astype(np.int64)
 
     def _info(self, mask: Array | None) -> dict[str, Any]:
         """The infos of the envs in `mask`, or of all, each with Gymnasium's `_name` mask."""
         entries, info = list(self._lake_infos), {}
-        for name, table in self._shelf.block.infos.items():
-            values = table.reshape(-1, *table.shape[2:]).take(self._position, axis=0)
+        for name, table in self._prefetcher.lakes.infos.items():
+            values = table.reshape(-1, *table.shape[2:]).take(self._origin + self._state, axis=0)
             entries.append((name, values, np.ones(self.num_envs, bool)))
         for name, values, present in entries:
             if mask is not None:
@@ -272,7 +258,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             observations = np.fromiter(observations, object, len(observations))
         final[self._ended] = observations
         info = self._info(ended)
-        self._final_goals = self._tiles_underfoot() == GOAL  # for the SB3 adapter
+        self.final_success = self.on_goal
         return {
             "final_obs": final,
             "_final_obs": ended,

@@ -3,11 +3,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core import checks
-from pfl.core.grid import HIDDEN, Array
-from pfl.core.lakes import painted
-from pfl.core.layer import Layer
-from pfl.core.view import View
+from pfl.authoring import Array, Layer, View, checks, painted
 
 # These always get a plane, so that a model fits the same lake with or without their layers.
 _STANDARD_LETTERS = "SFHGTMW"
@@ -26,7 +22,7 @@ class PlaneObservation(Layer):
     def planes(self) -> str:
         """The letter of each one-hot plane, in order."""
         core: Any = self.unwrapped
-        return self._plane_letters(core._catalogue.stack.letters)
+        return self._plane_letters(core.world.stack.letters)
 
     def _plane_letters(self, letters: str) -> str:
         extra = "".join(sorted(set(letters) - set(_STANDARD_LETTERS)))
@@ -38,7 +34,7 @@ class PlaneObservation(Layer):
             return view.tiles, view.goals
         if view.hidden is None:
             raise ValueError(f"{self.name}(fog=True) needs the FogOfWar layer in the stack")
-        return painted(view.tiles, view.hidden, HIDDEN), view.goals & ~view.hidden
+        return painted(view.tiles, view.hidden, ord("?")), view.goals & ~view.hidden
 
     def _one_hot(self, tiles: Array, view: View) -> Array:
         """(agent, cell) letters -> (agent, plane, cell)."""

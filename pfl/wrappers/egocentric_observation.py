@@ -3,11 +3,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core import checks
-from pfl.core.grid import TREE, Array, Shape
-from pfl.core.lakes import painted
-from pfl.core.limits import MAX_WINDOW_RADIUS
-from pfl.core.view import View
+from pfl.authoring import MAX_WINDOW_RADIUS, Array, Shape, View, checks, painted
 from pfl.wrappers._planes import PlaneObservation
 
 
@@ -47,7 +43,9 @@ class EgocentricObservation(PlaneObservation):
         row, col = here + self._window.reshape(2, 1, -1)
         inside = (row >= 0) & (row < height) & (col >= 0) & (col < width)
         cells = (row * width + col) * inside + np.arange(agents)[:, None] * (height * width)
-        parts = [self._one_hot(painted(tiles.take(cells), ~inside, TREE), view).reshape(agents, -1)]
+        parts = [
+            self._one_hot(painted(tiles.take(cells), ~inside, ord("T")), view).reshape(agents, -1)
+        ]
         parts += [mask.take(cells) & inside for mask in self._company(view, goals)]
 
         offset = _nearest_offset(goals, here[:, :, 0], width)

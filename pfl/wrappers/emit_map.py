@@ -3,8 +3,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from pfl.core.lake import Lake
-from pfl.core.layer import Layer
+from pfl.authoring import Lake, Layer
 
 
 class EmitMap(Layer):

@@ -3,15 +3,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from pfl.core import checks
-from pfl.core.env import LakeEnv
-from pfl.core.grid import Array
-from pfl.core.lakes import Lakes
-from pfl.core.layer import Layer, chain
-from pfl.core.solver import q_star
-from pfl.core.tables import Tables
+from pfl.authoring import Array, LakeEnv, Lakes, Layer, Tables, chain, checks, q_star
 
 _UNSEEN_WRAPPERS = (gym.RewardWrapper, gym.ActionWrapper, gym.wrappers.NormalizeReward)
 
@@ -36,10 +29,7 @@ class EmitQStar(Layer):
                 warnings.warn(f"EmitQStar ignores the {name} wrapper beneath it", stacklevel=2)
 
     def attached(self, core: LakeEnv) -> None:
-        core._gamma = self.gamma
+        core.world = core.world.with_gamma(self.gamma)
 
     def state_info(self, lakes: Lakes, tables: Tables) -> Mapping[str, Array]:
-        q = q_star(tables, self.gamma)
-        if tables.action is not None:
-            q = np.take_along_axis(q, tables.action[:, None, :], axis=2)
-        return {"q_star": q}
+        return {"q_star": tables.by_agent_action(q_star(tables, self.gamma))}

@@ -2,11 +2,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from pfl.core import checks
-from pfl.core.grid import Array
-from pfl.core.lake import Lake
-from pfl.core.layer import Layer
-from pfl.core.view import View
+from pfl.authoring import Array, Lake, Layer, View, checks
 
 
 class FogOfWar(Layer):

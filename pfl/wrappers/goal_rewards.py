@@ -4,12 +4,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core import checks
-from pfl.core.lake import Lake
-from pfl.core.lakes import Lakes
-from pfl.core.layer import Layer
-from pfl.core.noise import Noise
-from pfl.core.tables import Tables
+from pfl.authoring import Lake, Lakes, Layer, Noise, Tables, checks
 
 
 class GoalRewards(Layer):
@@ -47,7 +42,7 @@ class GoalRewards(Layer):
     def load(self, lakes: Lakes, entry: Any) -> Lakes:
         if entry is None:
             return lakes
-        goals = list(self._neutral_entry(lakes))
+        goals = np.flatnonzero(lakes.where("G")[0]).tolist()
         if not isinstance(entry, Mapping) or sorted(map(str, entry)) != sorted(map(str, goals)):
             allowed = f"a dict with one entry for each goal, {goals[:16]}"
             checks.refuse("fixed_map's rewards", entry, allowed)
@@ -55,7 +50,3 @@ class GoalRewards(Layer):
         for goal, reward in entry.items():
             rewards[:, int(goal)] = checks.number(f"fixed_map's reward for goal {goal}", reward)
         return lakes.with_data(goal_rewards=rewards)
-
-    @classmethod
-    def _neutral_entry(cls, lakes: Lakes) -> Any:
-        return dict.fromkeys(np.flatnonzero(lakes.where("G")[0]).tolist(), 1.0)

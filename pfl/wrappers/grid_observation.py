@@ -3,8 +3,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core.grid import Array, Shape
-from pfl.core.view import View
+from pfl.authoring import Array, Shape, View
 from pfl.wrappers._planes import PlaneObservation
 
 

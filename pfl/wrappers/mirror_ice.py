@@ -3,13 +3,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core import checks
-from pfl.core.lake import Lake
-from pfl.core.lakes import Lakes
-from pfl.core.layer import Layer
-from pfl.core.noise import Noise
-from pfl.core.scene import Look
-from pfl.core.tables import Tables
+from pfl.authoring import Lake, Lakes, Layer, Look, Noise, Tables, checks
 
 _FORWARD = np.eye(4)
 _SIDEWAYS = np.roll(_FORWARD, 1, axis=1) + np.roll(_FORWARD, -1, axis=1)
@@ -70,8 +64,7 @@ class MirrorIce(Layer):
 
     def dynamics(self, lakes: Lakes, tables: Tables) -> None:
         chances = self.success_rate * _FORWARD + (1 - self.success_rate) / 2 * _SIDEWAYS
-        core: Any = self.unwrapped
-        for letter in core._catalogue.stack.letters if self.everywhere else "M":
+        for letter in tables.letters if self.everywhere else "M":
             tables.slip[letter] = chances
 
     def describe(self, lake: Lake) -> str | None:

@@ -4,12 +4,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core import checks
-from pfl.core.lake import Lake
-from pfl.core.lakes import Lakes
-from pfl.core.layer import Layer
-from pfl.core.noise import Noise
-from pfl.core.tables import Tables
+from pfl.authoring import Lake, Lakes, Layer, Noise, Tables, checks
 
 
 class PermuteObservations(Layer):

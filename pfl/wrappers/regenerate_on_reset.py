@@ -2,12 +2,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from pfl.core import checks
-from pfl.core.env import LakeEnv
-from pfl.core.grid import Array
-from pfl.core.layer import Layer
-from pfl.core.limits import MAX_LAKE_NUMBER
-from pfl.core.noise import Noise
+from pfl.authoring import MAX_LAKE_NUMBER, Array, LakeEnv, Layer, Noise, checks
 
 _ALL_MAPS = 2**48
 
@@ -42,7 +37,7 @@ class RegenerateOnReset(Layer):
         self.episodes_per_lake = self.every
 
     def attached(self, core: LakeEnv) -> None:
-        if core._catalogue.fixed:
+        if core.world.fixed:
             raise ValueError(
                 "RegenerateOnReset (regenerate_on_reset) cannot be used with a fixed_map"
             )

@@ -4,14 +4,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core import checks
-from pfl.core.env import LakeEnv
-from pfl.core.lake import Lake
-from pfl.core.lakes import Lakes
-from pfl.core.layer import Layer
-from pfl.core.noise import Noise
-from pfl.core.scene import Look
-from pfl.core.tables import Tables
+from pfl.authoring import Lake, LakeEnv, Lakes, Layer, Look, Noise, Tables, checks
 
 _ART = """
 ................
@@ -106,10 +99,6 @@ class Sleighs(Layer):
             "Sleighs come in pairs that share a number. "
             "Moving onto a sleigh puts you on the other sleigh of its pair."
         )
-
-    @classmethod
-    def _neutral_entry(cls, lakes: Lakes) -> Any:
-        return {"pairs": []}
 
 
 def _paired(states: list[int]) -> list[list[int]]:

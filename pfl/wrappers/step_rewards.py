@@ -3,11 +3,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from pfl.core import checks
-from pfl.core.lake import Lake
-from pfl.core.lakes import Lakes
-from pfl.core.layer import Layer
-from pfl.core.tables import Tables
+from pfl.authoring import Lake, Lakes, Layer, Tables, checks
 
 
 class StepRewards(Layer):

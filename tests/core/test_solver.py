@@ -74,6 +74,6 @@ def test_step_pay_that_must_end_is_finite():
 
 @pytest.mark.parametrize("gamma", [0.999, 1])
 def test_a_long_corridor_takes_few_rounds(gamma, monkeypatch):
-    monkeypatch.setattr("pfl.core.solver._MAX_ROUNDS", 3)
+    monkeypatch.setattr("pfl.core.solve.q_star._MAX_ROUNDS", 3)
     q = make(fixed_map=["S" + "F" * 1000 + "G"]).unwrapped.compute_q_table(gamma=gamma)
     np.testing.assert_allclose(q[:1001, 2], gamma ** np.arange(1000, -1, -1), rtol=1e-12)

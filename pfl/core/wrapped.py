@@ -1,6 +1,7 @@
-"""Reads a single-agent stack, for the envs and tools that run its layers themselves."""
+"""Reads an env through its wrappers."""
 
 from collections.abc import Container
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -8,6 +9,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from pfl.core.env import LakeEnv
 from pfl.core.layer import Shortcut, chain
+from pfl.core.world import World
 
 _CARRIED = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
@@ -24,8 +26,8 @@ def time_limit(env: gym.Env[Any, Any]) -> int | None:
     return min(limits, default=None)
 
 
-def lift(env: gym.Env[Any, Any], watchers: Container[str] = ()) -> tuple[LakeEnv, int | None]:
-    """The core and the time limit. Raises on any wrapper whose effect would be lost.
+def world_of(env: gym.Env[Any, Any], watchers: Container[str] = ()) -> World:
+    """The stack's world, with its time limit. Raises on any wrapper whose effect would be lost.
 
     `watchers` names wrappers that only look on, for a caller that need not feed them.
     """
@@ -43,4 +45,4 @@ def lift(env: gym.Env[Any, Any], watchers: Container[str] = ()) -> tuple[LakeEnv
                 f"{name} is not a pfl.Layer, so its effect would be lost; take it off the stack, "
                 "and apply it afterwards or write it as a layer"
             )
-    return core, time_limit(env)
+    return replace(core.world, time_limit=time_limit(env))

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pfl.core.grid import Array
-from pfl.core.routes import hops_to
+from pfl.core.solve.routes import hops_to
 from pfl.core.tables import Tables
 
 DENSE_NODES = 160  # above this, a sparse solve beats a dense one
@@ -40,7 +40,7 @@ class Mdp:
         successor, pay = np.full((4, lakes * nodes), nodes - 1), np.zeros((4, lakes * nodes))
         successor[:, slots], pay[:, slots] = node_of.take(ends), tables.reward.take(ends)
         slip = None
-        if tables.slip._cuts:
+        if tables.slip.is_random:
             codes = np.zeros(lakes * nodes, np.intp)
             codes[slots] = tables.tiles.take(flat_states)
             slip = np.moveaxis(tables.slip.by_code, 0, 2).take(codes.reshape(lakes, nodes), axis=2)

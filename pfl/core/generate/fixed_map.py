@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
+from pfl.core.blueprint import neutral_entries
 from pfl.core.board_text import board_rows
 from pfl.core.lakes import Lakes
-from pfl.core.layer import Layer, known_layers
+from pfl.core.layer import ENTRY_OWNERS, LETTER_OWNERS, Layer
 from pfl.core.stack import Stack
 
 
@@ -29,36 +30,32 @@ class FixedMap:
         self.lakes = Lakes(tiles, (len(self.rows), len(self.rows[0])))
 
     def needs(self, layer: type[Layer]) -> bool:
-        return bool(self.letters & set(layer.letters)) or self._says_something(layer)
+        return bool(self.letters & set(layer.letters)) or self._says_something(layer.blueprint_key)
 
     def takes_tiles_from(self, layer: Layer) -> bool:
         """A blueprint is a finished lake. Rows that hold a layer's letters have had its tiles."""
         return not self.is_blueprint and not self.letters & set(layer.letters)
-
-    def load_into(self, lakes: Lakes, layer: Layer) -> Lakes:
-        return layer.load(lakes, self.entries.get(layer.blueprint_key))
 
     def check_covered_by(self, stack: Stack) -> None:
         """Raises unless the stack gives every letter and every entry a meaning."""
         for letter in sorted(self.letters - set(stack.letters)):
             row = next(number for number, row in enumerate(self.rows) if letter in row)
             place = f"{letter!r} in row {row}, column {self.rows[row].index(letter)}"
-            if owner := next((cls for cls in known_layers() if letter in cls.letters), None):
-                raise ValueError(f"fixed_map has {place}, which needs the {owner.name} layer")
+            if owner := LETTER_OWNERS.get(letter):
+                raise ValueError(f"fixed_map has {place}, which needs the {owner} layer")
             allowed = ", ".join(stack.letters)
             raise ValueError(f"fixed_map has the unknown letter {place}; allowed: {allowed}")
-        owners = {cls.blueprint_key: cls for cls in known_layers() if cls.blueprint_key}
         covered = {layer.blueprint_key for layer in stack.layers}
-        for key in (key for key in self.entries if key not in covered):
-            if key not in owners:
-                raise ValueError(checks.unknown_name("fixed_map entry", key, ["board", *owners]))
-            if self._says_something(owners[key]):
-                raise ValueError(f"fixed_map has {key!r}, which needs the {owners[key].name} layer")
+        for key in filter(self._says_something, (k for k in self.entries if k not in covered)):
+            if key in ENTRY_OWNERS:
+                raise ValueError(
+                    f"fixed_map has {key!r}, which needs the {ENTRY_OWNERS[key]} layer"
+                )
+            raise ValueError(checks.unknown_name("fixed_map entry", key, ["board", *ENTRY_OWNERS]))
 
-    def _says_something(self, layer: type[Layer]) -> bool:
-        if layer.blueprint_key not in self.entries:
-            return False
-        return not _same(self.entries[layer.blueprint_key], layer._neutral_entry(self.lakes))
+    def _says_something(self, key: Any) -> bool:
+        neutral = neutral_entries(self.lakes).get(key)
+        return key in self.entries and not _same(self.entries[key], neutral)
 
 
 def _same(entry: Any, neutral: Any) -> bool:

@@ -1,37 +1,36 @@
 """Runs the layers' `place` hooks, and retries the placements that spoil a lake."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pfl.core.generate.retries import first_success
+from pfl.core.generate.terrain import Verdict
 from pfl.core.grid import Array
 from pfl.core.lakes import Lakes, in_row_order
 from pfl.core.layer import Layer
 from pfl.core.noise import Noise, fold
-from pfl.core.routes import UNREACHABLE, start_hops
-from pfl.core.search import first_success
-from pfl.core.stack import compile_tables
-from pfl.core.terrain import Verdict
+from pfl.core.solve.routes import UNREACHABLE, start_hops
+from pfl.core.stack import Stack
 
 
 @dataclass(frozen=True)
 class Placer:
     """Each method returns a mask of the lakes that worked out, and those lakes."""
 
-    layers: Sequence[Layer]
+    stack: Stack
     min_hops: int  # what placements must preserve; 0 if not even solvability
     tries: int
     tally: Counter[str]
 
-    def dress(self, terrains: Lakes, keys: Array) -> tuple[Array, Lakes]:
+    def place_layers(self, terrains: Lakes, keys: Array) -> tuple[Array, Lakes]:
         """Places every layer on generated terrains."""
         lakes, rows, bare = terrains, np.arange(len(keys)), True
-        for layer in self.layers:
-            reroutes = layer._has("dynamics") and not layer.keeps_routes
-            if len(rows) and (layer._has("place") or reroutes):
-                if bare or layer.keeps_routes or not layer._has("place"):
+        for layer in self.stack.layers:
+            reroutes = layer.implements("dynamics") and not layer.keeps_routes
+            if len(rows) and (layer.implements("place") or reroutes):
+                if bare or layer.keeps_routes or not layer.implements("place"):
                     ok, lakes = self.place(layer, lakes, keys[rows])
                 else:
                     ok, lakes = self._place_paired(layer, lakes, terrains.tiles[rows], keys[rows])
@@ -59,7 +58,7 @@ class Placer:
         """Each lake's first valid attempt, or -1, and the lakes that have one."""
         ok, placed = self._attempt(layer, lakes, fold(keys, 0), alone)
         winner, failed = ok.astype(np.int64) - 1, np.flatnonzero(~ok)
-        if ok.all() or not layer._has("place"):
+        if ok.all() or not layer.implements("place"):
             return winner, placed
 
         def again(rows: Array, attempts: Array) -> tuple[Array, Lakes]:
@@ -79,8 +78,8 @@ class Placer:
         for mask, reason in placed._rejections:
             verdict.fail(mask, reason)
         if self.min_hops and not layer.keeps_routes and verdict.ok.any():
-            in_force = [layer] if alone else self.layers[: self.layers.index(layer) + 1]
-            best, worst = start_hops(compile_tables(in_force, placed))
+            earlier = () if alone else self.stack.layers[: self.stack.layers.index(layer)]
+            best, worst = start_hops(Stack((*earlier, layer)).compile(placed))
             remedy = f"ask {layer.name} for less, or use a larger lake"
             verdict.fail(worst == UNREACHABLE, f"{layer.name} cut a start off its goals; {remedy}")
             too_near = f"{layer.name} brought a goal nearer than min_hops; lower min_hops, {remedy}"

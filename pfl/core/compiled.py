@@ -9,12 +9,12 @@ import numpy as np
 from pfl.core.grid import START, Array
 from pfl.core.lake import Lake
 from pfl.core.lakes import Lakes
-from pfl.core.stack import Stack, compile_tables
+from pfl.core.stack import Stack
 from pfl.core.tables import Tables
 
 
 @dataclass(eq=False)
-class Block:
+class CompiledLakes:
     stack: Stack
     tables: Tables
     data: dict[str, Array]  # (lake, ...), as drawn by the layers
@@ -24,8 +24,8 @@ class Block:
     starts: Array  # (lake, most starts of any lake), padded
 
     @classmethod
-    def compile(cls, stack: Stack, lakes: Lakes, redrawn: Array) -> Block:
-        tables = compile_tables(stack.layers, lakes)
+    def of(cls, stack: Stack, lakes: Lakes, redrawn: Array) -> CompiledLakes:
+        tables = stack.compile(lakes)
         infos = {
             name: np.ascontiguousarray(table)
             for layer in stack.having("state_info")
@@ -40,15 +40,19 @@ class Block:
     def __len__(self) -> int:
         return len(self.redrawn)
 
+    @property
+    def layouts(self) -> Lakes:
+        return Lakes(self.tables.tiles.view(), self.tables.shape, self.data)
+
     def lake(self, row: int) -> Lake:
-        """A copy, so that it outlives the block and any later `put`."""
+        """A copy, so that it outlives the batch and any later `put`."""
         rows = np.array([row])
         tables = self.tables._take(rows)
         data = {name: array.take(rows, axis=0) for name, array in self.data.items()}
         lakes = Lakes(tables.tiles, tables.shape, data)
         return Lake(self.stack, lakes, tables, bool(self.redrawn[row]))
 
-    def take(self, rows: Array) -> Block:
+    def take(self, rows: Array) -> CompiledLakes:
         return replace(
             self,
             tables=self.tables._take(rows),
@@ -59,15 +63,15 @@ class Block:
             starts=self.starts[rows],
         )
 
-    def put(self, rows: Array, source: Block) -> None:
+    def put(self, rows: Array, source: CompiledLakes) -> None:
         """Overwrites `rows` with the lakes of `source`."""
-        for mine, theirs in zip(self._arrays(), source._arrays(), strict=True):
+        for mine, theirs in zip(self.arrays(), source.arrays(), strict=True):
             mine[rows] = theirs
         most = source.starts.shape[1]
         if most > self.starts.shape[1]:
             self.starts = np.pad(self.starts, ((0, 0), (0, most - self.starts.shape[1])))
         self.starts[rows, :most] = source.starts
 
-    def _arrays(self) -> list[Array]:
-        named = (*self.tables._arrays().values(), *self.data.values(), *self.infos.values())
+    def arrays(self) -> list[Array]:
+        named = (*self.tables.arrays().values(), *self.data.values(), *self.infos.values())
         return [*named, self.redrawn, self.start_counts]

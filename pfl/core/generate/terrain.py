@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.flood import flood
+from pfl.core.generate.flood import flood
+from pfl.core.generate.settings import Placement, TerrainSettings
 from pfl.core.grid import GOAL, HOLE, ICE, START, TREE, Array, Shape
 from pfl.core.lakes import Lakes, painted
 from pfl.core.noise import Noise, fold
-from pfl.core.terrain_settings import Placement, TerrainSettings
 
 _NO_PATH = "a start could not reach a goal; lower hole_prob or tree_prob"
 _TOO_NEAR = (

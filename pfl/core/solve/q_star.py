@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pfl.core.grid import Array
-from pfl.core.mdp import DENSE_NODES, Mdp, on_states
-from pfl.core.routes import UNREACHABLE
+from pfl.core.solve.mdp import DENSE_NODES, Mdp, on_states
+from pfl.core.solve.routes import UNREACHABLE
 from pfl.core.tables import Tables
 
 _ACCURACY = 1e-9

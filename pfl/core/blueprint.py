@@ -1,10 +1,20 @@
-"""Deep copies of one JSON-like value, fast enough to make on every step."""
+"""The blueprint format, and copies of a blueprint that are fast enough for every step."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from pfl.core.lakes import Lakes
+
 _CONTAINERS = {dict, list}
+
+
+def neutral_entries(lakes: Lakes) -> dict[str, Any]:
+    """The entries that every blueprint has, as they read when no layer fills them in."""
+    goals = np.flatnonzero(lakes.where("G")[0]).tolist()
+    return {"rewards": dict.fromkeys(goals, 1.0), "sleighs": {"pairs": []}}
 
 
 def copier(value: Any) -> Callable[[], Any]:

@@ -1,0 +1,86 @@
+"""Layouts for a batch of keys: generated terrain or a fixed map, with every layer's tiles."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from pfl.core.generate.fixed_map import FixedMap
+from pfl.core.generate.placement import Placer
+from pfl.core.generate.retries import Attempt, first_success
+from pfl.core.generate.settings import TerrainSettings
+from pfl.core.generate.terrain import draw_terrain
+from pfl.core.grid import Array
+from pfl.core.lakes import Lakes, in_row_order
+from pfl.core.noise import Noise, fold
+from pfl.core.solve.routes import UNREACHABLE, start_hops
+from pfl.core.stack import Stack
+
+# Placements tried per layer. The first terrain gets many, because giving it up unpairs the lake.
+# Later terrains get few, so that impossible settings are refused quickly.
+_FIRST_PLACEMENTS, _LATER_PLACEMENTS = 512, 2
+
+
+def generated_layouts(settings: TerrainSettings, stack: Stack, keys: Array) -> tuple[Lakes, Array]:
+    """The lakes, and for each 0 or the attempt whose terrain replaced the first valid one."""
+    tally, tiles = Counter[str](), settings.shape[0] * settings.shape[1]
+    if reason := settings.hopeless():
+        raise RuntimeError(f"no lake can be generated: {reason}")
+
+    def search(attempt: Attempt, first: Array) -> tuple[Array, Lakes]:
+        winner, lakes = first_success(attempt, first, settings.max_tries, tiles)
+        if (winner < 0).any():
+            raise RuntimeError(
+                f"no valid lake in max_tries={settings.max_tries} attempts. "
+                f"Most often {tally.most_common(1)[0][0]}"
+            )
+        return winner, lakes
+
+    def terrain(rows: Array, attempts: Array) -> tuple[Array, Lakes]:
+        return draw_terrain(settings, fold(keys[rows], attempts), tally)
+
+    redraws = np.zeros(len(keys), np.int64)
+    attempt, lakes = search(terrain, redraws)
+    tally.clear()
+    placer = Placer(stack, max(settings.min_hops, 1), _FIRST_PLACEMENTS, tally)
+    kept, lakes = placer.place_layers(lakes, fold(keys, attempt))
+    if kept.all():
+        return lakes, redraws
+    redrawn, placer = np.flatnonzero(~kept), replace(placer, tries=_LATER_PLACEMENTS)
+
+    def whole_lake(rows: Array, attempts: Array) -> tuple[Array, Lakes]:
+        attempt_keys = fold(keys[redrawn[rows]], attempts)
+        ok, terrains = draw_terrain(settings, attempt_keys, Counter())
+        placed, finished = placer.place_layers(terrains, attempt_keys[ok])
+        ok[np.flatnonzero(ok)[~placed]] = False
+        return ok, finished
+
+    redraws[redrawn], others = search(whole_lake, attempt[redrawn] + 1)
+    return in_row_order([(np.flatnonzero(kept), lakes), (redrawn, others)]), redraws
+
+
+def fixed_layouts(fixed: FixedMap, stack: Stack, keys: Array, min_hops: int | None) -> Lakes:
+    """The map once per key, with what layers draw for it. No `min_hops` means no new tiles."""
+    lakes = fixed.lakes._take(np.zeros(len(keys), np.intp))
+    for layer in stack.layers:
+        drawn = layer.place(lakes, Noise(fold(keys, 0), layer.name, lakes.tiles.shape[1]))
+        if drawn is not lakes and min_hops is not None and fixed.takes_tiles_from(layer):
+            hops = 0 if layer.keeps_routes else _hops_to_keep(fixed, stack, min_hops)
+            placer = Placer(stack, hops, _FIRST_PLACEMENTS, Counter())
+            ok, lakes = placer.place(layer, lakes, keys)
+            if not ok.all():
+                raise RuntimeError(f"fixed_map has no room: {placer.tally.most_common(1)[0][0]}")
+        else:
+            lakes = replace(lakes, data=drawn.data)
+        lakes = layer.load(lakes, fixed.entries.get(layer.blueprint_key))
+    return lakes
+
+
+def as_given(fixed: FixedMap, stack: Stack) -> Lakes:
+    return fixed_layouts(fixed, stack, np.zeros(1, np.uint64), None)
+
+
+def _hops_to_keep(fixed: FixedMap, stack: Stack, min_hops: int) -> int:
+    """Added tiles need not make a fixed map any longer, or more solvable, than it was."""
+    best, worst = start_hops(stack.compile(as_given(fixed, stack)))
+    return 0 if worst[0] == UNREACHABLE else max(min(min_hops, int(best[0])), 1)

@@ -1,0 +1,193 @@
+"""Which lake each env is on, with the lakes that should follow made ahead of need."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pfl.core import checks
+from pfl.core.compiled import CompiledLakes
+from pfl.core.grid import Array
+from pfl.core.noise import Noise, fold, fresh_seeds, seed_keys
+from pfl.core.world import World
+
+RESET_OPTIONS = ("regenerate_map", "map_index")
+KEEP = -1  # in place of a lake number: no reset option chose one
+_STOCK_BATCHES = 16
+_MAX_DEPTH = 256
+_ONLY_ENV = np.zeros(1, np.intp)
+
+
+def read_options(world: World, options: Mapping[str, Any]) -> tuple[bool, Any]:
+    """Returns `regenerate_map`, and the unchecked `map_index` or None."""
+    if not isinstance(options, (dict, Mapping)):
+        checks.refuse("options", options, "a dict")
+    for key in options:
+        if key not in RESET_OPTIONS:
+            raise ValueError(checks.unknown_name("reset option", key, RESET_OPTIONS))
+    regenerate = checks.flag("regenerate_map", options.get("regenerate_map") or False)
+    index = options.get("map_index")
+    if regenerate and index is not None:
+        raise ValueError("regenerate_map and map_index both choose the lake; give one of them")
+    if world.fixed and (regenerate or index is not None):
+        name = "regenerate_map" if regenerate else "map_index"
+        raise ValueError(f"the reset option {name} cannot be used with a fixed_map")
+    return regenerate, index
+
+
+class Prefetcher:
+    """Each env owns a ring of rows in `lakes`: its current lake, then its stock.
+
+    The stock is what a layer's `choose_lakes` will draw, or else the next lake numbers. Generating
+    is several times cheaper in large batches, so when one env runs out, every ring is topped up.
+    While all envs are on the same lake for good, `lakes` has just that row.
+    """
+
+    lakes: CompiledLakes
+
+    def __init__(self, world: World, map_seeds: list[int]) -> None:
+        count = len(map_seeds)
+        self.world = world
+        self.numbers = np.full(count, KEEP)
+        self.rows = np.zeros(count, np.intp)
+        self._map_keys = seed_keys(map_seeds)
+        self._stream_keys = np.array(fresh_seeds(count), np.uint64)
+        self._episodes = np.zeros(count, np.int64)  # resets since the stream began
+        self._stock = np.zeros(count, np.int64)
+        self._row_numbers = np.zeros(0, np.int64)
+        self._chooser = world.stack.chooser
+        fitting = min(max(_STOCK_BATCHES * world.batch_size // count, 1), _MAX_DEPTH)
+        self._depth = world.batch_size if count == 1 else fitting if self._chooser else 1
+        self._lookahead = 1
+
+    def restart(self, envs: Array, seeds: list[int]) -> None:
+        if self._chooser:
+            self._stream_keys[envs] = seed_keys(seeds)
+            self._episodes[envs] = self._stock[envs] = 0
+            self._lookahead = 1
+
+    def advance(self, envs: Array, chosen: Array | None = None) -> Array:
+        """Moves `envs` on by one reset, and returns those that are now on another lake.
+
+        `chosen` holds, for each of them, the lake that a reset option asks for, or KEEP.
+        """
+        before = self.numbers[envs]
+        if self._chooser is not None:
+            due = self._episodes[envs] % self._chooser.episodes_per_lake == 0
+            drawing = envs.compress(due if chosen is None else due & (chosen == KEEP))
+            if not self._stock[drawing].all():
+                self._restock(drawing)
+            self._turn_rings(envs.compress(due & (self._stock[envs] > 0)))
+            if chosen is not None:
+                self.move(envs[chosen != KEEP], chosen[chosen != KEEP])
+            self._episodes[envs] += 1
+        elif chosen is not None:
+            wanted = np.where(chosen == KEEP, np.maximum(before, 0), chosen)
+            self.move(envs[wanted != before], wanted[wanted != before])
+        return envs.compress(self.numbers[envs] != before)
+
+    def advance_one(self, chosen: int) -> None:
+        """`advance` for a single env, without array calls while the stock lasts."""
+        before, row, episode = self.numbers.item(0), self.rows.item(0) + 1, self._episodes.item(0)
+        if self._chooser is None:
+            if before != KEEP and chosen in (KEEP, before):
+                return
+            stocked = self._stock.item(0) and chosen == before + 1
+        elif chosen == KEEP and episode % self._chooser.episodes_per_lake:
+            self._episodes[0] = episode + 1
+            return
+        else:
+            stocked = self._stock.item(0) and chosen == KEEP
+        if not stocked:
+            self.advance(_ONLY_ENV, np.array([chosen]))
+            return
+        self.rows[0], self.numbers[0] = row, self._row_numbers[row]
+        self._episodes[0], self._stock[0] = episode + 1, self._stock.item(0) - 1
+
+    def move(self, envs: Array, numbers: Array) -> None:
+        """Replaces the current lakes of `envs`, without counting a reset."""
+        if not len(envs):
+            return
+        keys = self._map_keys[envs]
+        if len(self.rows) == 1:
+            walking = not self._chooser and numbers[0] == self.numbers[0] + 1 > 0
+            self._lookahead = min(4 * self._lookahead, self._depth) if walking else 1
+            try:
+                self._replace_all(numbers[0] + np.arange(self._lookahead))
+            except (RuntimeError, ValueError):
+                if not walking:
+                    raise
+                self._lookahead = 1  # a later lake's failure must wait for its turn
+                self._replace_all(numbers)
+            self._stock[0] = self._lookahead - 1
+        elif len(envs) == len(self.rows) and not (self._chooser or np.ptp(keys) or np.ptp(numbers)):
+            self._replace_all(numbers[:1])
+        else:
+            self._make_rings(envs[0], numbers[0])
+            self._store(self.rows[envs], envs, numbers)
+        self.numbers[envs] = numbers
+
+    def _turn_rings(self, envs: Array) -> None:
+        if len(envs):
+            self.rows[envs] = rows = self._rows_ahead(envs, 1)
+            self.numbers[envs] = self._row_numbers[rows]
+            self._stock[envs] -= 1
+
+    def _rows_ahead(self, envs: Array, steps: Array | int) -> Array:
+        return envs * self._depth + (self.rows[envs] + steps) % self._depth
+
+    def _restock(self, drawing: Array) -> None:
+        wanted = np.where(self._episodes > 0, self._lookahead - 1, 0)
+        wanted[drawing] = self._lookahead
+        try:
+            self._stock_up(wanted)
+            self._lookahead = min((2 if len(wanted) > 1 else 4) * self._lookahead, self._depth)
+        except (RuntimeError, ValueError):
+            if self._lookahead == 1:
+                raise
+            self._lookahead = 1  # a later lake's failure must wait for its turn
+            self._restock(drawing)
+
+    def _stock_up(self, wanted: Array) -> None:
+        layer = self._chooser
+        assert layer is not None
+        counts = np.maximum(wanted - self._stock, 0)
+        envs = np.repeat(np.arange(len(counts)), counts)
+        places = np.arange(len(envs)) + np.repeat(wanted - np.cumsum(counts), counts)
+        draws = -(-self._episodes[envs] // layer.episodes_per_lake) + places
+        noise = Noise(fold(self._stream_keys[envs], draws), layer.name, self.world.tiles)
+        numbers = np.asarray(layer.choose_lakes(noise), np.int64)
+        if len(self.rows) == 1:
+            self._replace_all(numbers)
+            self.rows[0] = -1  # just before its stock
+        else:
+            self._make_rings(envs[0], numbers[0])
+            self._store(self._rows_ahead(envs, places + 1), envs, numbers)
+        self._stock += counts
+
+    def _replace_all(self, numbers: Array) -> None:
+        self.lakes, self._row_numbers = self._compile(0 * numbers, numbers), numbers
+        self.rows[:] = 0
+
+    def _make_rings(self, env: int, number: int) -> None:
+        if len(self._row_numbers) < (size := len(self.rows) * self._depth):
+            if not len(self._row_numbers):  # so that impossible settings fail in one lake's time
+                self.lakes = self._compile(np.array([env]), np.array([number]))
+            self.lakes = self.lakes.take(np.zeros(size, np.intp))
+            self._row_numbers = np.zeros(size, np.int64)
+            self.rows[:] = np.arange(0, size, self._depth)
+
+    def _store(self, rows: Array, envs: Array, numbers: Array) -> None:
+        for first in range(0, len(rows), self.world.batch_size):
+            part = slice(first, first + self.world.batch_size)
+            self.lakes.put(rows[part], self._compile(envs[part], numbers[part]))
+        self._row_numbers[rows] = numbers
+
+    def _compile(self, envs: Array, numbers: Array) -> CompiledLakes:
+        """A lake that is asked for several times is made once."""
+        keys = self._map_keys[envs]
+        if len(numbers) > 1:
+            _, first, inverse = np.unique(fold(keys, numbers), True, True)
+            if len(first) < len(numbers):
+                return self.world.compile(numbers[first], keys[first]).take(inverse)
+        return self.world.compile(numbers, keys)

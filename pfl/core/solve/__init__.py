@@ -1,0 +1,1 @@
+"""Exact answers from the tables: routes, Q*, and values under a time limit."""

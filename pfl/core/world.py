@@ -1,0 +1,148 @@
+"""A stack as a value: its settings and layers, and the lakes that they give."""
+
+from __future__ import annotations
+
+import copy
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from pfl.core import checks
+from pfl.core.compiled import CompiledLakes
+from pfl.core.generate.fixed_map import FixedMap
+from pfl.core.generate.layouts import as_given, fixed_layouts, generated_layouts
+from pfl.core.generate.settings import TerrainSettings
+from pfl.core.grid import GOAL, Array, Shape
+from pfl.core.lake import Lake
+from pfl.core.layer import Layer, arguments_of
+from pfl.core.limits import MAX_LAKE_NUMBER, MAX_OBSERVATION_VALUES, MAX_VECTOR_TILES
+from pfl.core.noise import fold, fresh_seeds, seed_keys
+from pfl.core.solve.routes import UNREACHABLE, start_hops
+from pfl.core.stack import Stack
+
+_BATCH_TILES = 2**17  # about the largest batch whose arrays stay in cache
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """What a stack is, apart from any episode. Immutable, and equal if built alike.
+
+    Attributes:
+        map_seed: The seed of its lakes: the one given, or else the one picked.
+        gamma: The discount of `compute_q_table` and of the oracle's expert.
+        time_limit: None in `LakeEnv.world`, as the core never truncates.
+    """
+
+    _settings: Mapping[str, Any] = field(repr=False)
+    _terrain: TerrainSettings = field(repr=False)
+    fixed: FixedMap | None = field(repr=False)
+    map_seed: int
+    stack: Stack = field(default_factory=Stack, repr=False)
+    gamma: float = 0.999
+    time_limit: int | None = None
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> World:
+        """Checks `LakeEnv`'s arguments."""
+        settings, fixed, seed = dict(settings), None, settings["map_seed"]
+        if settings["fixed_map"] is not None:
+            fixed = FixedMap(settings["fixed_map"])
+            blueprint = {"board": fixed.rows, **fixed.entries}
+            settings["fixed_map"] = blueprint if fixed.is_blueprint else fixed.rows
+        terrain = TerrainSettings.checked(settings, fixed.lakes.shape if fixed else None)
+        if seed is not None:
+            seed = settings["map_seed"] = checks.integer("map_seed", seed, None)
+        return cls(settings, terrain, fixed, fresh_seeds(1)[0] if seed is None else seed)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, World) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """A copy of the core's arguments, as given."""
+        return copy.deepcopy(dict(self._settings))
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """In the order that their hooks run."""
+        return self.stack.layers
+
+    @cached_property
+    def shape(self) -> Shape:
+        return self._terrain.shape
+
+    @cached_property
+    def tiles(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def batch_size(self) -> int:
+        """How many lakes are best compiled at once."""
+        return max(1, _BATCH_TILES // self.tiles)
+
+    @cached_property
+    def goal_range(self) -> tuple[float, float]:
+        """Bounds on what a goal pays, over all lakes."""
+        bounds = list(self.stack.pays["G"])
+        if self.fixed:
+            tables = self.stack.compile(as_given(self.fixed, self.stack))
+            bounds += tables.reward[tables.tiles == GOAL].tolist()
+        return min(bounds), max(bounds)
+
+    def with_gamma(self, gamma: float) -> World:
+        return replace(self, gamma=checks.discount("gamma", gamma))
+
+    def pinned(self) -> World:
+        """As if its `map_seed` had been given, so that the envs of a vector share it."""
+        return replace(self, _settings={**self._settings, "map_seed": self.map_seed})
+
+    def lake(self, number: int = 0) -> Lake:
+        """One lake of the catalogue."""
+        return self.compile([checks.integer("number", number, 0, MAX_LAKE_NUMBER)]).lake(0)
+
+    def compile(self, numbers: Iterable[int], map_keys: Array | None = None) -> CompiledLakes:
+        """Lake `numbers[row]` for each row, of `map_seed` or of the seed with `map_keys[row]`."""
+        keys = fold(seed_keys([self.map_seed]) if map_keys is None else map_keys, np.array(numbers))
+        if self.fixed is None:
+            return CompiledLakes.of(self.stack, *generated_layouts(self._terrain, self.stack, keys))
+        self.fixed.check_covered_by(self.stack)
+        layouts = fixed_layouts(self.fixed, self.stack, keys, self._terrain.min_hops)
+        lakes = CompiledLakes.of(self.stack, layouts, np.zeros(len(keys), np.int64))
+        if (start_hops(lakes.tables)[1] == UNREACHABLE).any():
+            warnings.warn("fixed_map is unsolvable: a start cannot reach any goal", stacklevel=2)
+        return lakes
+
+    def batches(self, numbers: Array) -> Iterator[tuple[Array, CompiledLakes]]:
+        """Any number of lakes in bounded memory: some of `numbers`, and their lakes."""
+        for first in range(0, len(numbers), self.batch_size):
+            yield (batch := numbers[first : first + self.batch_size]), self.compile(batch)
+
+    def space(self, shared: bool = False) -> gym.Space[Any]:
+        """One agent's observation space."""
+        if self.stack.observer is None:
+            return gym.spaces.Discrete(self.tiles)
+        return self.stack.observer.space(self.shape, self.stack.letters, self.goal_range, shared)
+
+    def check_room(self, count: int, what: str, space: gym.Space[Any]) -> None:
+        """Refuses more envs or agents than the limits allow, before anything is allocated."""
+        for per_env, limit, unit in (
+            (self.tiles, MAX_VECTOR_TILES, "tiles"),
+            (math.prod(space.shape or ()), MAX_OBSERVATION_VALUES, "observed values"),
+        ):
+            if count * per_env > limit:
+                allowed = f"at most {limit // per_env:,}, for {limit:,} {unit} in all"
+                checks.refuse(what, count, allowed)
+
+    @cached_property
+    def _identity(self) -> str:
+        layers = [(type(layer), arguments_of(layer)) for layer in self.layers]
+        return repr((self._settings, layers, self.map_seed, self.gamma, self.time_limit))
