@@ -21,6 +21,9 @@ from pfl.core.lake import Lake
 from pfl.core.layer import ENTRY_OWNERS, LETTER_OWNERS
 from pfl.preset import ProceduralFrozenLakeEnv
 
+_INDEX_LISTS = ("obs_permutation", "action_permutation", "sleighs")
+_FRACTIONS = ("rewards", "success_rate")
+
 
 def load_map(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Reads a blueprint (JSON, YAML) or a plain text board, as a blueprint for `fixed_map`.
@@ -34,7 +37,7 @@ def load_map(path: str | os.PathLike[str]) -> dict[str, Any]:
     if suffix not in SUFFIXES or not text.strip():
         return as_blueprint(text, str(path))
     try:
-        return as_blueprint(parse_document(text, suffix, str(path)), str(path))
+        return as_blueprint(parse_document(text, suffix, str(path), "map"), str(path))
     except _EntryError as error:
         raise ValueError(f"{locate(path, error.key)}: {error.cause}") from None
 
@@ -89,18 +92,29 @@ def as_blueprint(document: Any, source: str) -> dict[str, Any]:
     return blueprint
 
 
-def _with_numbers(value: Any, name: str) -> Any:
+def _with_numbers(value: Any, name: str, index: bool = False) -> Any:
+    """Users' layers get their numbers as written. Ours also take 2.0 for an index, and 1/3."""
+    if type(value) is int:
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
-        mapping = {_with_numbers(k, name): _with_numbers(v, name) for k, v in value.items()}
+        mapping = {
+            _with_numbers(key, name, name == "rewards"): _with_numbers(item, name)
+            for key, item in value.items()
+        }
         if len(mapping) < len(value):
             raise ValueError(f"{name} gives the same key twice")
         return mapping
     if isinstance(value, list | tuple):
         return [_with_numbers(item, name) for item in value]
     if isinstance(value, str) and re.fullmatch(r"\s*[+-]?[\d.,]+([eE][+-]?\d+)?\s*", value):
-        return to_float(name, value) if "," in value else literal(value)
+        value = to_float(name, value) if "," in value else literal(value)
+    elif isinstance(value, str) and "/" in value and name in _FRACTIONS:
+        value = to_float(name, value)
+    if isinstance(value, float):
+        whole = value.is_integer() and (index or name in _INDEX_LISTS)
+        return int(value) if whole else float(value)
     return value
 
 

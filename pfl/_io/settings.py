@@ -1,7 +1,8 @@
 """The preset's settings, from a config file, a map file and `name=value` pairs."""
 
+import re
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from pfl._io.documents import locate, parse_document, read_document
 from pfl._io.maps import as_blueprint, load_map
 from pfl.core import checks
 from pfl.preset import ProceduralFrozenLakeEnv, make_preset, setting_names
+
+_FILE_NAME = re.compile(r".{1,4096}\.[A-Za-z]{2,5}")
 
 
 def gather_settings(
@@ -50,21 +53,57 @@ def read_config(path: Path, typed: Callable[[str, Any], Any]) -> dict[str, Any]:
 
 def typed_setting(name: str, value: Any) -> Any:
     """Converts a value to the type that the preset declares for `name`."""
-    if name not in _hints():
+    if (hint := _hints().get(name)) is None:
         raise ValueError(checks.unknown_name("setting", name, _hints()))
-    types = typing.get_args(_hints()[name]) or (_hints()[name],)
-    if values.is_none(value) and (type(None) in types or Any in types):
+    kinds = typing.get_args(hint) or (hint,)
+    if values.is_none(value) and (type(None) in kinds or Any in kinds):
         return None
-    if Any in types:
-        return as_blueprint(value, name)
-    if list[int] in types and isinstance(value, str) and "," in value:
-        checks.refuse(name, value, "a flat index (row * width + col), or a list such as [9, 14]")
-    if list[int] in types and isinstance(value, list):
-        return [values.to_int(name, item) for item in value]
+    if Any in kinds:
+        return _blueprint(name, value, "Give a map file with --map {}")
     if name == "max_episode_steps":
         return checks.integer(name, values.to_int(name, value), 1)
+    if list[int] in kinds and isinstance(value, str) and "," in value and value[0] != "[":
+        checks.refuse(name, value, "a flat index (row * width + col), or a list such as [9, 14]")
+    for kind in kinds:
+        if typing.get_origin(kind) in (list, tuple, Sequence):
+            if isinstance(value, str) and (inside := re.fullmatch(r"\s*[\[(](.*)[])]\s*", value)):
+                value = parse_document(f"[{inside[1]}]", ".yaml", name)  # a list in a table's cell
+            if isinstance(value, list | tuple) or not {int, float} & set(kinds):
+                return _typed_items(name, value, kind)
     word = value.strip().lower() if isinstance(value, str) else value
-    return values.convert(name, value, _hints()[name], word)
+    if {bool, str} <= set(kinds) and isinstance(value, str) and not values.is_flag(value):
+        make_preset(**{name: word})  # it alone knows the other words
+        return word
+    return values.convert(name, value, hint, word)
+
+
+def _typed_items(name: str, items: Any, kind: Any) -> Sequence[Any]:
+    item_kind, *others = typing.get_args(kind)
+    if not isinstance(items, list | tuple):
+        checks.refuse(name, items, "a list in brackets, such as [9, 14]")
+    if typing.get_origin(kind) is tuple:
+        if len(items) != 1 + len(others):
+            checks.refuse(name, items, f"a number, or a list of {1 + len(others)} numbers")
+        return tuple(values.convert(name, item, item_kind) for item in items)
+    if item_kind is not Any:
+        return [values.convert(name, item, item_kind) for item in items]
+    return [
+        _blueprint(f"{name}[{place}]", item, "Write out what {} holds in its place")
+        if isinstance(item, dict | list) or (isinstance(item, str) and re.search("[A-Za-z]", item))
+        else values.to_int(name, item)
+        for place, item in enumerate(items)
+    ]
+
+
+def _blueprint(name: str, value: Any, advice: str) -> dict[str, Any]:
+    try:
+        return as_blueprint(value, name)
+    except ValueError:
+        if isinstance(value, str) and _FILE_NAME.fullmatch(file := value.strip()):
+            raise ValueError(
+                f"{name} takes a board or a blueprint, not a file's name. {advice.format(file)}"
+            ) from None
+        raise
 
 
 @cache

@@ -14,6 +14,28 @@ _DECIMAL_COMMA = re.compile(r"[+-]?\d{1,200},\d{1,200}([eE][+-]?\d{1,4})?", re.A
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+", re.ASCII)
 
 
+class _MaybeThousands(float):
+    """A number written like 1.000: one where a fraction is allowed, and else perhaps a thousand."""
+
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        return float, (float(self),)
+
+
+def decimal(text: str) -> float:
+    """`float(text)`, for a parser to call, so that `to_int` can still refuse 1.000."""
+    doubtful = text[-4:-3] == "." and _THOUSANDS.fullmatch(text)
+    return _MaybeThousands(text) if doubtful else float(text)
+
+
+def unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    mapping = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"{key!r} is given twice; keep one")
+        mapping[key] = value
+    return mapping
+
+
 def split_pairs(
     option: str, pairs: Iterable[str] | None, example: str = ""
 ) -> Iterator[tuple[str, str]]:
@@ -45,12 +67,16 @@ def literal(text: str) -> Any:
         return {"true": True, "false": False}.get(word)
     if _INTEGER.fullmatch(word):
         return int(word)
-    return float(word) if _DECIMAL.fullmatch(word) else text
+    return decimal(word) if _DECIMAL.fullmatch(word) else text
+
+
+def is_flag(text: str) -> bool:
+    return text.strip().lower() in _TRUE + _FALSE
 
 
 def to_bool(name: str, value: Any) -> bool:
-    if isinstance(value, str) and (word := value.strip().lower()) in _TRUE + _FALSE:
-        return word in _TRUE
+    if isinstance(value, str) and is_flag(value):
+        return value.strip().lower() in _TRUE
     return checks.flag(name, value)
 
 
@@ -68,6 +94,8 @@ def to_float(name: str, value: Any) -> float:
 
 
 def to_int(name: str, value: Any) -> int:
+    if isinstance(value, _MaybeThousands):
+        value = f"{value:.3f}"
     if isinstance(value, str):
         _refuse_thousands(name, value.strip())
         value = to_float(name, value) if "," in value else literal(value)

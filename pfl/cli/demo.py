@@ -1,6 +1,7 @@
 """`pfl demo`."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 from pfl._io.atomic import check_free, unused_path
 from pfl.cli import common
 from pfl.cli.common import console
+from pfl.core.limits import MAX_DEMO_EPISODES
 from pfl.core.scene import Scene
 from pfl.core.solve.horizon import best_chances
 from pfl.preset import TIME_LIMIT, ProceduralFrozenLakeEnv
@@ -46,7 +48,9 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(help="The GIF to write. Default: a free name like demo.gif.")
     ] = None,
-    episodes: Annotated[int, typer.Option(min=1, help="Episodes to play.")] = 4,
+    episodes: Annotated[
+        int, typer.Option(min=1, max=MAX_DEMO_EPISODES, help="Episodes to play.")
+    ] = 4,
     agents: Annotated[int, typer.Option(min=1, help="Agents that share the lake.")] = 1,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the starts and the slips.")] = 0,
     force: common.ForceOption = False,
@@ -65,10 +69,10 @@ def demo(
     settings = _settings(common.lake_settings(pairs, config, map_file))
     max_cycles = settings.pop("max_episode_steps", TIME_LIMIT)
     lake = SharedLake(agents, max_cycles, stack=_stack(settings))
-    frames = list(_play(lake, episodes, seed))
-    pixels = to_rgb(frames[0][0]).size // 3
-    if len(frames) * pixels > _MAX_GIF_PIXELS:
-        frames = frames[: _MAX_GIF_PIXELS // pixels]
+    moments = _play(lake, episodes, seed)
+    frames = [next(moments)]
+    frames += islice(moments, max(0, _MAX_GIF_PIXELS // (to_rgb(frames[0][0]).size // 3) - 1))
+    if sum(1 for _ in moments):  # the rest is played for its printed results
         common.complain("warning", f"the GIF holds only the first {len(frames)} frames")
     write_gif(out, ((to_rgb(scene), duration) for scene, duration in frames))
     console.print(f"Wrote {out}")

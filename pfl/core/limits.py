@@ -9,3 +9,6 @@ MAX_AGENTS = 256
 MAX_WINDOW_RADIUS = 128
 MAX_FILE_BYTES = 2**26
 MAX_NESTING = 32
+MAX_FILE_VALUES = 2**17  # in a map or config, besides its entries that may have one per tile
+MAX_JSON_COLLECTIONS = 2**22
+MAX_DEMO_EPISODES = 10_000

@@ -33,6 +33,15 @@ def test_demo_writes_a_gif_and_never_overwrites_one(tmp_path):
     assert (tmp_path / "demo.gif").read_bytes() == first
 
 
+def test_a_long_demo_is_cut_short_or_refused(monkeypatch):
+    monkeypatch.setattr("pfl.cli.demo._MAX_GIF_PIXELS", 3 * 672 * 432)
+    output = invoke("demo", "--set", "map_seed=7")
+    assert "Episode 4" in output
+    assert Image.open("demo.gif").n_frames == 3
+    refused = CliRunner().invoke(app, ["demo", "--episodes", "10001"])
+    assert (refused.exit_code, "10000" in refused.output) == (2, True)
+
+
 @pytest.mark.parametrize(
     "option", ["--set=width=4", "--set=observation=grid", f"--map={FIXTURES / 'lake.json'}"]
 )

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pfl import ProceduralFrozenLakeEnv, load_map, save_map
+from pfl.core.board_text import board_rows
 from tests.support import EVERYTHING, FIXTURES, make
 
 ROWS = ["SFWF", "HMWG"]
@@ -32,6 +33,12 @@ def saved(tmp_path, name, content):
         "S, F, W, F,\nH,M,W,G\n,,,\n",
         "S;F;W;F\nH\tM\tW\tG\n",
         '["SFWF", "HMWG"]',
+        '"S","F","W","F"\r\n"H","M","W","G"\r\n',
+        '"# My lake",,,\n"S"; "F"; W; "F"  # a, "b"\n"H"\t"M"\t"W"\t"G"\n"","",""\n',
+        '"SFWF"\n"H,M,W,G"\n',
+        "\ufeffsep=;\r\nS;F;W;F\r\nH;M;W;G\r\n",
+        '"sep=|"\nS|F|W|F\n"H"|M|W|G\n',
+        "sep=\t\nS\tF\tW\tF\nH\tM\tW\tG\n",
     ],
 )
 def test_text_boards_as_people_save_them(tmp_path, content):
@@ -67,6 +74,13 @@ def test_blueprints_as_people_save_them(tmp_path, name, content):
         ("a.txt", "SF\nXG", "line 2 has the unknown letter 'X'"),
         ("a.txt", "S,,F\nF,G", "line 1 has an empty cell"),
         ("a.txt", "#FF\nSFG", "line 1 could be a comment or a row"),
+        ("a.csv", '"#","F","F"\n"S","F","G"', "line 1 could be a comment or a row"),
+        ("a.csv", 'sep=;\n"S";"";"G"', "line 2 has an empty cell"),
+        ("a.txt", "# a\r\n\n#\n\fSF\n```", "line 6 has the unknown letter '`'"),
+        ("a.json", '{"board": ["SG"], "action_permutation": [0, 1, 2.5, 3]}', "2.5"),
+        ("a.json", '```json\n["SG"]\n```', "line 1 .*```json"),
+        ("a.yaml", "board:\n\t- SG", r"line 2 .*'\\t- SG'"),
+        ("a.yaml", "board: [SG]\n---\nboard: [GS]", "line 2: a second YAML document"),
         ("a.txt", b"SF\n\xe9G", "line 2 is not UTF-8"),
         ("a.txt", "SWG", "odd number"),
         ("a.txt", "", "empty"),
@@ -85,6 +99,27 @@ def test_blueprints_as_people_save_them(tmp_path, name, content):
 def test_what_is_unclear_names_the_file_the_line_and_the_cause(tmp_path, name, content, message):
     with pytest.raises(ValueError, match=f"{name}.*({message})"):
         load_map(saved(tmp_path, name, content))
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.yaml"])
+def test_indices_may_be_whole_floats_and_rewards_fractions(tmp_path, name):
+    content = """{"board": ["SW", "WG"], "rewards": {"3.0": "1/4"},
+        "sleighs": {"pairs": [[1.0, 2]]}, "obs_permutation": [3e0, 2.0, 1.000, 0],
+        "action_permutation": [2.0, "0.0", 3, 1]}"""
+    assert repr(load_map(saved(tmp_path, name, content))) == repr(
+        {
+            "board": ["SW", "WG"],
+            "rewards": {3: 0.25},
+            "sleighs": {"pairs": [[1, 2]]},
+            "obs_permutation": [3, 2, 1, 0],
+            "action_permutation": [2, 0, 3, 1],
+        }
+    )
+
+
+def test_a_quote_that_is_a_tile_stays_one():
+    assert board_rows('"S"\n"G"', allowed='SG"') == board_rows('"S"\n"G"') == ['"S"', '"G"']
+    assert board_rows('"S","F"\n"F","G"') == ["SF", "FG"]
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.yaml"])
