@@ -35,10 +35,10 @@ class ProgressBar(rich.Progress):
 
     def __call__(self, done: int, note: str = "", **changes: Any) -> None:
         """`changes` may give a new `total` or `description`."""
-        total = changes.get("total", self._job.total)
-        done = min(done, total)
+        total: Any = changes.get("total", self._job.total)
+        done = min(done, total or done)
         self.update(self._job.id, completed=done, note=note, **changes)
-        if self._prints and 10 * done // total > self._tenths:
+        if self._prints and total and 10 * done // total > self._tenths:
             self._tenths = 10 * done // total
             self.console.print(f"{self._job.description} {done}/{total} {note}".rstrip())
 

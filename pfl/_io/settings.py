@@ -70,7 +70,7 @@ def typed_setting(name: str, value: Any) -> Any:
                 value = parse_document(f"[{inside[1]}]", ".yaml", name)  # a list in a table's cell
             if isinstance(value, list | tuple) or not {int, float} & set(kinds):
                 return _typed_items(name, value, kind)
-    word = value.strip().lower() if isinstance(value, str) else value
+    word: Any = value.strip().lower() if isinstance(value, str) else value
     if {bool, str} <= set(kinds) and isinstance(value, str) and not values.is_flag(value):
         make_preset(**{name: word})  # it alone knows the other words
         return word
