@@ -10,12 +10,12 @@ from typing import Any, Literal
 
 from pfl._io.text import read_text
 from pfl._io.values import decimal, split_pairs, unique
-from pfl.core.layer import known_layers
+from pfl.core.layer import ENTRY_OWNERS
 from pfl.core.limits import MAX_FILE_VALUES, MAX_JSON_COLLECTIONS, MAX_NESTING, MAX_SIDE
 
 SUFFIXES = (".json", ".toml", ".yaml", ".yml")
-# The entries that may be long, and how many values they may have per tile of the largest canvas.
-_PER_TILE = {"sleighs": 2, "maps": 4} | dict.fromkeys(
+# How many values an entry may have per tile of the largest canvas.
+_PER_TILE = {"action_permutation": 0, "success_rate": 0, "sleighs": 2, "maps": 4} | dict.fromkeys(
     ("fixed_map", "start_pos", "goal_pos", "obs_permutation", "rewards", "map_weights"), 1
 )
 _USERS_PER_TILE = 4
@@ -94,9 +94,8 @@ def _most_values(text: str) -> int:
     """Room for a blueprint of the largest canvas, but only for the entries that are named."""
     if len(text) <= MAX_FILE_VALUES:
         return MAX_FILE_VALUES
-    theirs = (layer for layer in known_layers() if not layer.__module__.startswith("pfl."))
-    per_tile = _PER_TILE | {layer.blueprint_key: _USERS_PER_TILE for layer in theirs}
-    share = sum(count for name, count in per_tile.items() if name and name in text)
+    per_tile = dict.fromkeys(ENTRY_OWNERS, _USERS_PER_TILE) | _PER_TILE
+    share = sum(count for name, count in per_tile.items() if name in text)
     return MAX_FILE_VALUES + MAX_SIDE**2 * share
 
 

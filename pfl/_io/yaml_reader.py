@@ -61,7 +61,7 @@ class _Reader:
         elif type(event) is yaml.SequenceStartEvent:
             value = self._list(depth + 1, rows)
         else:
-            value = self._table(depth + 1)
+            value = self._mapping(depth + 1)
         if event.anchor:
             self._anchors[event.anchor] = value, self._entries - before
         return value
@@ -77,7 +77,7 @@ class _Reader:
             items.append(self._value(event, depth, rows))
         return items
 
-    def _table(self, depth: int) -> dict[Any, Any]:
+    def _mapping(self, depth: int) -> dict[Any, Any]:
         pairs = []
         while type(event := self._next()) is not yaml.MappingEndEvent:
             self._count(event)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pfl import load_map
 from pfl._io.documents import parse_document
 from pfl._io.settings import gather_settings
+from pfl.core.layer import ENTRY_OWNERS
 from pfl.core.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
 from pfl.llm import read_tasks
 
@@ -55,6 +56,14 @@ def test_entries_with_a_value_per_tile_may_be_long(tmp_path, name):
     blueprint = {"board": [list(row) for row in rows], "obs_permutation": order}
     (tmp_path / name).write_text(json.dumps(blueprint))
     assert load_map(tmp_path / name) == {"board": rows, "obs_permutation": order}
+
+
+def test_a_users_entry_may_be_long(monkeypatch):
+    config = {"winds": [0] * 2 * MAX_FILE_VALUES}
+    with pytest.raises(ValueError, match="131,072 values"):
+        parse_document(json.dumps(config), ".json", "a", "config")
+    monkeypatch.setitem(ENTRY_OWNERS, "winds", "Winds")
+    assert parse_document(json.dumps(config), ".json", "a", "config") == config
 
 
 @pytest.mark.parametrize("quote", ['"', "'", '"""', "'" * 3])
