@@ -9,6 +9,7 @@ from pfl.core.grid import DOWN, LEFT, RIGHT, UP
 from pfl.core.lake import Lake
 from pfl.core.lakes import Lakes
 from pfl.core.layer import Layer
+from pfl.core.moves import Moves
 from pfl.core.noise import Noise
 from pfl.core.scene import Look, Scene
 from pfl.core.tables import Tables
@@ -33,6 +34,7 @@ __all__ = [
     "Lakes",
     "Layer",
     "Look",
+    "Moves",
     "Noise",
     "ProceduralFrozenLakeEnv",
     "Scene",

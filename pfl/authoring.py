@@ -8,6 +8,7 @@ from pfl.core.lake import Lake
 from pfl.core.lakes import Lakes, painted
 from pfl.core.layer import Layer, chain
 from pfl.core.limits import MAX_LAKE_NUMBER, MAX_WINDOW_RADIUS
+from pfl.core.moves import Moves
 from pfl.core.noise import Noise
 from pfl.core.scene import Look
 from pfl.core.solve.q_star import q_star
@@ -23,6 +24,7 @@ __all__ = [
     "Lakes",
     "Layer",
     "Look",
+    "Moves",
     "Noise",
     "Shape",
     "Tables",

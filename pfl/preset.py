@@ -95,7 +95,7 @@ class ProceduralFrozenLakeEnv(Shortcut):
         goal_pos_prob: float | None = None,
         min_hops: int = 3,
         max_tries: int = 10_000,
-        slippery_success_rate: float = 1 / 3,
+        slippery_success_rate: float | tuple[float, float] = 1 / 3,
         goal_reward_low: float = 1.0,
         goal_reward_high: float = 1.0,
         emit_map: bool = False,
@@ -114,6 +114,11 @@ class ProceduralFrozenLakeEnv(Shortcut):
         first_map: int = 0,
         observation: str = "index",
         observe_fog: bool = False,
+        key_and_door: bool = False,
+        coin_count: int = 0,
+        coin_reward: float = 0.1,
+        thin_ice_count: int = 0,
+        terrain: str = "lake",
         **unknown: Any,
     ) -> None:
         for name in unknown:
@@ -122,7 +127,7 @@ class ProceduralFrozenLakeEnv(Shortcut):
         core = _PresetCore(**{name: given[name] for name in _CORE_ARGUMENTS})
         # Checked here, so that an error names the preset's argument rather than the layer's.
         mirror_prob = checks.probability("mirror_prob", mirror_prob)
-        rate = checks.probability("slippery_success_rate", slippery_success_rate)
+        rate = checks.probability_or_range("slippery_success_rate", slippery_success_rate)
         is_slippery = checks.flag("is_slippery", is_slippery)
         pairs = checks.integer("sleigh_pair_count", sleigh_pair_count)
         low, high = checks.interval(
@@ -138,8 +143,17 @@ class ProceduralFrozenLakeEnv(Shortcut):
             raise ValueError(
                 "observe_fog=True needs fog_of_war=True and observation='grid' or 'egocentric'"
             )
+        key_and_door = checks.flag("key_and_door", key_and_door)
+        coins = checks.integer("coin_count", coin_count)
+        coin_reward = checks.number("coin_reward", coin_reward)
+        thin = checks.integer("thin_ice_count", thin_ice_count)
+        terrain = checks.choice("terrain", terrain, ("lake", "maze", "rooms"))
         if fixed := core.world.fixed:
-            mirror_prob, pairs = 0.0, 0
+            mirror_prob, pairs, key_and_door, coins, thin, terrain = 0.0, 0, False, 0, 0, "lake"
+            # Their letters may be those of a user's layer, which has yet to wrap this stack.
+            guessed = (wrappers.KeyAndDoor, wrappers.Coins, wrappers.ThinIce)
+            names = frozenset(kind.name for kind in guessed if fixed.needs(kind))
+            core.world = replace(core.world, provisional=names)
 
         env: gym.Env[Any, Any] = core
 
@@ -148,11 +162,17 @@ class ProceduralFrozenLakeEnv(Shortcut):
             if not (wanted or (fixed and fixed.needs(layer))):
                 return
             env = outermost = layer(env, **arguments)
-            if fixed:  # refuses a bad entry now, not at reset
+            if fixed and layer.name not in core.world.provisional:
+                # A bad entry is refused now, not at reset.
                 outermost.load(fixed.lakes, fixed.entries.get(layer.blueprint_key))
 
         w = wrappers
+        stack(w.Maze, terrain == "maze")
+        stack(w.Rooms, terrain == "rooms")
         stack(w.Sleighs, pairs, pairs=pairs)
+        stack(w.KeyAndDoor, key_and_door)
+        stack(w.Coins, coins, count=coins, reward=coin_reward)
+        stack(w.ThinIce, thin, count=thin)
         slips = mirror_prob or is_slippery
         stack(w.MirrorIce, slips, prob=mirror_prob, success_rate=rate, everywhere=is_slippery)
         stack(w.GoalRewards, (low, high) != (1, 1), low=low, high=high)
@@ -179,6 +199,9 @@ class ProceduralFrozenLakeEnv(Shortcut):
     nrow = _from_core("nrow")
     ncol = _from_core("ncol")
     s = _from_core("s")
+    tile = _from_core("tile")
+    mode = _from_core("mode")
+    world = _from_core("world")
     lastaction = _from_core("lastaction")
     initial_state_distrib = _from_core("initial_state_distrib")
     reward_range = _from_core("reward_range")

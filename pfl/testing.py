@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
+from pfl.core.dynamics import compile_tables
 from pfl.core.grid import GOAL
 from pfl.core.layer import Layer, arguments_of
 from pfl.core.stack import Stack
@@ -68,7 +69,7 @@ def _lakes(env: gym.Env[Any, Any], numbers: Any = range(_LAKES)) -> Any:
 
 
 def _contents(lakes: Any) -> list[Any]:
-    return [*lakes.arrays(), lakes.tables.slip.by_code]
+    return [*lakes.arrays(), lakes.tables.chances()]
 
 
 def _hooks(wrap: Wrap, settings: Mapping[str, Any]) -> None:
@@ -103,7 +104,7 @@ def _declarations(wrap: Wrap, settings: Mapping[str, Any]) -> None:
         return
     others = [other for other in lakes.stack.layers if other is not env]
     plain = _lakes(_core(settings)).tables
-    without = Stack(others).compile(lakes.layouts)
+    without = compile_tables(Stack(others), lakes.layouts(np.arange(_LAKES)))
     _require(
         np.array_equal(without.next_state, lakes.tables.next_state)
         and np.array_equal(without.terminal, lakes.tables.terminal)

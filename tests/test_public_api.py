@@ -14,7 +14,9 @@ MODULES = "wrappers rendering vector oracle testing shared_lake_v0 sb3 experimen
 MODULES += " authoring"
 
 # Users receive these, and never construct them.
-HANDED_OUT = {f"pfl.{name}" for name in ("Lake", "Lakes", "Noise", "Scene", "Tables", "View")}
+HANDED_OUT = {
+    f"pfl.{name}" for name in ("Lake", "Lakes", "Moves", "Noise", "Scene", "Tables", "View")
+}
 HANDED_OUT |= {"pfl.vector.VectorLakeEnv", "pfl.oracle.Evaluation", "pfl.World"}
 
 

@@ -41,6 +41,14 @@ def probability(name: str, value: Any) -> float:
     return float(value)
 
 
+def probability_or_range(name: str, value: Any) -> float | tuple[float, float]:
+    if not isinstance(value, list | tuple):
+        return probability(name, value)
+    if len(value) != 2 or probability(name, value[0]) > probability(name, value[1]):
+        refuse(name, value, "a probability, or a range (low, high) of them")
+    return float(value[0]), float(value[1])
+
+
 def discount(name: str, value: Any) -> float:
     allowed = "a discount in (0, 1]"
     if not 0 < number(name, value, allowed) <= 1:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pfl.core.dynamics import compile_tables
 from pfl.core.grid import START, Array
 from pfl.core.lake import Lake
 from pfl.core.lakes import Lakes
@@ -17,6 +18,7 @@ from pfl.core.tables import Tables
 class CompiledLakes:
     stack: Stack
     tables: Tables
+    placed: Array | None  # (lake, tile) letters, where modes repaint them
     data: dict[str, Array]  # (lake, ...), as drawn by the layers
     infos: dict[str, Array]  # (lake, state, ...)
     redrawn: Array  # (lake,) 0, or the attempt whose terrain replaced the first valid one
@@ -24,10 +26,10 @@ class CompiledLakes:
     starts: Array  # (lake, most starts of any lake), padded
 
     @classmethod
-    def of(cls, stack: Stack, lakes: Lakes, redrawn: Array) -> CompiledLakes:
-        tables = stack.compile(lakes)
+    def of(cls, stack: Stack, lakes: Lakes, redrawn: Array, shared: bool) -> CompiledLakes:
+        tables = compile_tables(stack, lakes, shared)
         infos = {
-            name: np.ascontiguousarray(table)
+            name: _per_state(table, tables)
             for layer in stack.having("state_info")
             for name, table in layer.state_info(lakes, tables).items()
         }
@@ -35,27 +37,30 @@ class CompiledLakes:
         counts = np.bincount(lake, minlength=len(lakes))
         starts = np.zeros((len(lakes), counts.max()), np.intp)
         starts[np.arange(starts.shape[1]) < counts[:, None]] = state
-        return cls(stack, tables, dict(lakes.data), infos, redrawn, counts, starts)
+        placed = lakes.tiles if stack.stateful or stack.having("board_in_mode") else None
+        return cls(stack, tables, placed, dict(lakes.data), infos, redrawn, counts, starts)
 
     def __len__(self) -> int:
         return len(self.redrawn)
 
-    @property
-    def layouts(self) -> Lakes:
-        return Lakes(self.tables.tiles.view(), self.tables.shape, self.data)
+    def layouts(self, rows: Array) -> Lakes:
+        """A copy of some lakes as they were placed."""
+        tiles = self.tables.tiles if self.placed is None else self.placed
+        data = {name: array.take(rows, axis=0) for name, array in self.data.items()}
+        return Lakes(tiles.take(rows, axis=0), self.tables.shape, data)
 
     def lake(self, row: int) -> Lake:
         """A copy, so that it outlives the batch and any later `put`."""
         rows = np.array([row])
-        tables = self.tables._take(rows)
-        data = {name: array.take(rows, axis=0) for name, array in self.data.items()}
-        lakes = Lakes(tables.tiles, tables.shape, data)
-        return Lake(self.stack, lakes, tables, bool(self.redrawn[row]))
+        return Lake(
+            self.stack, self.layouts(rows), self.tables._take(rows), bool(self.redrawn[row])
+        )
 
     def take(self, rows: Array) -> CompiledLakes:
         return replace(
             self,
             tables=self.tables._take(rows),
+            placed=None if self.placed is None else self.placed.take(rows, axis=0),
             data={name: array.take(rows, axis=0) for name, array in self.data.items()},
             infos={name: array.take(rows, axis=0) for name, array in self.infos.items()},
             redrawn=self.redrawn[rows],
@@ -67,6 +72,8 @@ class CompiledLakes:
         """Overwrites `rows` with the lakes of `source`."""
         for mine, theirs in zip(self.arrays(), source.arrays(), strict=True):
             mine[rows] = theirs
+        tables, boards = self.tables, len(self) * self.tables.modes
+        tables.slip = tables.slip.with_boards(tables._boards(rows), boards, source.tables.slip)
         most = source.starts.shape[1]
         if most > self.starts.shape[1]:
             self.starts = np.pad(self.starts, ((0, 0), (0, most - self.starts.shape[1])))
@@ -74,4 +81,13 @@ class CompiledLakes:
 
     def arrays(self) -> list[Array]:
         named = (*self.tables.arrays().values(), *self.data.values(), *self.infos.values())
-        return [*named, self.redrawn, self.start_counts]
+        placed = () if self.placed is None else (self.placed,)
+        return [*named, *placed, self.redrawn, self.start_counts]
+
+
+def _per_state(table: Array, tables: Tables) -> Array:
+    """An info that is given per tile holds in every mode."""
+    table = np.ascontiguousarray(table)
+    if tables.modes > 1 and table.shape[1] * tables.modes == tables.tiles.shape[1]:
+        return np.concatenate([table] * tables.modes, axis=1)
+    return table

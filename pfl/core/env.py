@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from operator import index
 from typing import Any
 
@@ -11,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import START, Array
+from pfl.core.grid import Array
 from pfl.core.lake import Lake
 from pfl.core.layer import Layer, chain
 from pfl.core.scalar import ScalarLake
@@ -102,6 +101,8 @@ class LakeEnv(gym.Env[Any, Any]):
         else:
             self._s = state
             reward, terminated = tables.reward[origin + state], tables.terminal[origin + state]
+            if tables.move_reward is not None:
+                reward += tables.move_reward[4 * (origin + before) + direction]
             play.mark(state, before, direction)
         if self._plain:
             return state, reward, terminated, False, {}
@@ -151,6 +152,10 @@ class LakeEnv(gym.Env[Any, Any]):
     def world(self, world: World) -> None:
         if world.shape != (self.nrow, self.ncol):
             checks.refuse("world.shape", world.shape, f"{(self.nrow, self.ncol)}, as this env's is")
+        if [one.name for one in world.stack.stateful] != [
+            s.name for s in self.world.stack.stateful
+        ]:
+            self._s %= world.tiles  # the old mode would mean something else
         self._play.use(world)
         self._space, self._ready = None, False
 
@@ -178,26 +183,38 @@ class LakeEnv(gym.Env[Any, Any]):
 
     @property
     def initial_state_distrib(self) -> Array:
-        starts = self.lake.tables.tiles[0] == START
+        starts = self.lake.tables.starts[0]
         return starts / starts.sum()
 
     @property
     def reward_range(self) -> tuple[float, float]:
         declared = [bound for bounds in self.world.stack.pays.values() for bound in bounds]
-        paid = [0.0, *declared, self.lake.tables.reward.min(), self.lake.tables.reward.max()]
+        tables = self.lake.tables
+        table = tables.reward if tables.move_reward is None else tables.pay()[~tables.terminal]
+        paid = [0.0, *declared, table.min(), table.max()]
         return float(min(paid)), float(max(paid))
 
     @property
     def s(self) -> int:
-        """The agent's canonical state."""
+        """The agent's canonical state: `mode * tiles + tile`."""
         self._loaded()
         return self._s
 
     @s.setter
     def s(self, state: int) -> None:
         self._loaded()
-        self._s = checks.integer("s", state, 0, self.nrow * self.ncol - 1)
+        self._s = checks.integer("s", state, 0, self.world.states - 1)
         self._play.mark(self._s)
+
+    @property
+    def tile(self) -> int:
+        """Where the agent is: `row * ncol + col`."""
+        return self.s % self.world.tiles
+
+    @property
+    def mode(self) -> int:
+        """What the layers with state remember. 0 at the start of an episode."""
+        return self.s // self.world.tiles
 
     @property
     def observation_space(self) -> gym.Space[Any]:
@@ -230,7 +247,6 @@ class LakeEnv(gym.Env[Any, Any]):
         self._play.draw_from(generator)
 
     def _attach(self, layer: Layer) -> None:
-        stack = self.world.stack.plus(layer)
         beneath = [wrapper for wrapper in chain(layer.env) if isinstance(wrapper, Layer)]
         wrapping = (other for other in self.layers if other.unwrapped is self)
         if others := [other.name for other in wrapping if other not in beneath]:
@@ -238,8 +254,14 @@ class LakeEnv(gym.Env[Any, Any]):
                 f"this core already belongs to a stack with {', '.join(others)}. Wrapping changes "
                 f"the core, so put {layer.name} around that whole stack, or make a new core"
             )
-        layer.attached(self)
-        self.world = replace(self.world, stack=stack)
+        before = self.world
+        try:
+            layer.attached(self)
+            self.world = self.world.plus(layer)
+        except ValueError:
+            if self.world is not before:
+                self.world = before
+            raise
 
     def _loaded(self) -> ScalarLake:
         """Builds the current lake, if it has not been played or the world has changed."""

@@ -57,13 +57,13 @@ class Lake:
 
     @cached_property
     def board(self) -> tuple[str, ...]:
-        """The rows of letters."""
+        """The rows of letters, at the start."""
         return as_rows(self._lakes.tiles, self.shape[1])
 
     @property
     def desc(self) -> Array:
         """The board as a (row, col) array of bytes, as in `FrozenLake-v1`."""
-        return self.tables.tiles.view("S1").reshape(self.shape)
+        return self._lakes.tiles.view("S1").reshape(self.shape)
 
     @cached_property
     def P(self) -> Transitions:
@@ -76,7 +76,7 @@ class Lake:
         return MappingProxyType({name: array[0] for name, array in self._lakes.data.items()})
 
     def states(self, letters: str) -> list[int]:
-        """The states that hold any of `letters`, in order."""
+        """The tiles that hold any of `letters` at the start, in order."""
         return np.flatnonzero(self._lakes.where(letters)).tolist()
 
     def blueprint(self) -> dict[str, Any]:
@@ -90,8 +90,15 @@ class Lake:
     def scene(
         self, agents: tuple[tuple[int, int | None], ...] = (), hidden: Array | None = None
     ) -> Scene:
-        """The lake with `agents` (state, last action) on it and a (state,) mask `hidden`."""
-        tiles = self._lakes.tiles[0]
+        """The lake with `agents` (state, last action) on it and a (tile,) mask `hidden`.
+
+        The board is that of the first agent's mode.
+        """
+        area = self.tables.area
+        first = agents[0][0] // area * area if agents else 0
+        tiles = self.tables.tiles[0, first : first + area]
+        if len(tiles) < self.tables.tiles.shape[1]:
+            agents = tuple((state % area, action) for state, action in agents)
         if hidden is not None:
             tiles = painted(tiles, hidden, HIDDEN)
         return Scene(self.shape, tiles, agents, *self._decorations)
@@ -99,7 +106,7 @@ class Lake:
     @cached_property
     def _decorations(self) -> tuple[Any, ...]:
         labels = {s: text for layer in self._stack.layers for s, text in layer.labels(self).items()}
-        goals = np.flatnonzero(self.tables.tiles[0] == GOAL)
+        goals = np.flatnonzero(self._lakes.tiles[0] == GOAL)
         values = dict(zip(goals.tolist(), self.tables.reward[0, goals].tolist(), strict=True))
         bounds = [*self._stack.pays["G"], *values.values()]
         return labels, values, (min(bounds), max(bounds)), self._stack.looks

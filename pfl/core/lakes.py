@@ -15,7 +15,7 @@ class Lakes:
     """Immutable. `paint`, `with_data` and `reject` return a changed copy.
 
     Attributes:
-        tiles: (lake, state) uint8, each tile's letter as an ASCII code.
+        tiles: (lake, tile) uint8, each tile's letter as an ASCII code.
         shape: The canvas, as (height, width).
         data: (lake, ...) arrays that layers drew with the lakes, by name.
     """
@@ -24,6 +24,8 @@ class Lakes:
     shape: Shape
     data: Mapping[str, Array] = field(default_factory=dict)
     _rejections: tuple[tuple[Array, str], ...] = ()
+    _mode: Array | None = None
+    _start: Lakes | None = None
 
     def __post_init__(self) -> None:
         frozen(self.tiles)
@@ -31,15 +33,25 @@ class Lakes:
     def __len__(self) -> int:
         return len(self.tiles)
 
+    @property
+    def mode(self) -> Array:
+        """(lake,) the mode that each row shows: that of the layer whose hook is running."""
+        return np.zeros(len(self), np.intp) if self._mode is None else self._mode
+
+    @property
+    def at_start(self) -> Lakes:
+        """The same lakes as they were placed, whatever the mode has done to them."""
+        return self if self._start is None else self._start
+
     def where(self, letters: str) -> Array:
-        """(lake, state) mask of the tiles that hold any of `letters`."""
+        """(lake, tile) mask of the tiles that hold any of `letters`."""
         mask: Array = self.tiles == ord(letters[0])
         for letter in letters[1:]:
             mask |= self.tiles == ord(letter)
         return mask
 
     def paint(self, mask: Array, letter: str) -> Lakes:
-        """Puts `letter` on the tiles of a (lake, state) mask."""
+        """Puts `letter` on the tiles of a (lake, tile) mask."""
         return replace(self, tiles=painted(self.tiles, mask, ord(letter)))
 
     def with_data(self, **arrays: Array) -> Lakes:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pfl.core.env import LakeEnv
     from pfl.core.lake import Lake
     from pfl.core.lakes import Lakes
+    from pfl.core.moves import Moves
     from pfl.core.noise import Noise
     from pfl.core.scene import Look
     from pfl.core.tables import Tables
@@ -56,6 +57,10 @@ class Layer(Shortcut, RecordConstructorArgs):
         blueprint_key: The blueprint entry that `save` writes and `load` reads.
         keeps_routes: Set it if the layer never changes which tiles lead where, or which end the
             episode. It skips the solvability check after `place`.
+        valid_on_terrain: Set it if `place` never spoils bare terrain, and rejects only terrain
+            that no other try would suit. It is then tried once, and checked only after others.
+        must_reach: Letters whose placed tiles must be reachable from a start.
+        mode_count: How many modes the layer has. Episodes begin in mode 0.
         defines_observation: Whether the layer decides what the agent sees. One layer at most.
         reads_hidden: Whether `observe` needs `view.hidden`.
         forgets_trail: Whether every reset clears the trail that `hide` reads.
@@ -66,8 +71,11 @@ class Layer(Shortcut, RecordConstructorArgs):
     priority: ClassVar[int] = 50
     letters: ClassVar[str] = ""
     looks: ClassVar[Mapping[str, Look]] = {}
-    blueprint_key: ClassVar[str | None] = None
+    blueprint_key: str | None = None
     keeps_routes: ClassVar[bool] = False
+    valid_on_terrain: ClassVar[bool] = False
+    must_reach: ClassVar[str] = ""
+    mode_count: int = 1
     defines_observation: ClassVar[bool] = False
     reads_hidden: bool = False
     forgets_trail: bool = False
@@ -109,6 +117,13 @@ class Layer(Shortcut, RecordConstructorArgs):
 
     # Making lakes. These run once per batch.
 
+    def draw_terrain(self, lakes: Lakes, noise: Noise) -> Lakes:
+        """Paints `T` or `H` on lakes of plain ice, in place of the shore and the trees.
+
+        Starts, goals and holes then go on the ice that is left. One layer at most.
+        """
+        raise NotImplementedError
+
     def place(self, lakes: Lakes, noise: Noise) -> Lakes:
         """Adds tiles or data. It runs again, with new noise, on lakes that it made unsolvable."""
         return lakes
@@ -128,10 +143,34 @@ class Layer(Shortcut, RecordConstructorArgs):
         """The least and the most that arriving on a letter pays, over all lakes."""
         return {}
 
+    # State beyond the position. These see one row per lake and mode, and run once per batch.
+
+    def board_in_mode(self, lakes: Lakes) -> Lakes:
+        """Repaints each row as it is in `lakes.mode`. Dynamics and pictures follow from that."""
+        return lakes
+
+    def next_mode(self, lakes: Lakes, moves: Moves) -> Array:
+        """The mode after each of the (lake, tile, direction) `moves`."""
+        raise NotImplementedError
+
+    def move_reward(self, lakes: Lakes, moves: Moves) -> Array:
+        """What each of the `moves` pays, on top of the tile reached. It needs no modes."""
+        raise NotImplementedError
+
+    # State on a shared lake. These run on every step, and see the lakes as they were placed.
+
+    def shared_mode(self, lakes: Lakes, moves: Moves) -> Array:
+        """Each agent's mode after the (lake, agent) `moves`. `moves.alone` keeps it personal."""
+        raise NotImplementedError
+
+    def shared_reward(self, lakes: Lakes, moves: Moves) -> Array:
+        """What to add to the pay that each agent's move would get alone."""
+        raise NotImplementedError
+
     # Watching agents. These run on a batch of agents, when someone looks.
 
     def hide(self, view: View) -> Array:
-        """(agent, state) mask of the tiles that the agent does not know."""
+        """(agent, tile) mask of the tiles that the agent does not know."""
         raise NotImplementedError
 
     def observe(self, view: View) -> Array:
@@ -162,7 +201,7 @@ class Layer(Shortcut, RecordConstructorArgs):
         return lakes
 
     def labels(self, lake: Lake) -> Mapping[int, str]:
-        """Short text to draw on tiles, by state."""
+        """Short text to draw on tiles, by tile."""
         return {}
 
     def describe(self, lake: Lake) -> str | None:

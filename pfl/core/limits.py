@@ -3,7 +3,7 @@
 MAX_SIDE = 1024
 MAX_LAKE_NUMBER = 2**62
 MAX_ENVS = 2**20
-MAX_VECTOR_TILES = 2**26  # envs (or agents) x tiles
+MAX_VECTOR_TILES = 2**26  # envs (or agents) x states
 MAX_OBSERVATION_VALUES = 2**27  # envs (or agents) x values per observation
 MAX_AGENTS = 256
 MAX_WINDOW_RADIUS = 128
@@ -12,3 +12,5 @@ MAX_NESTING = 32
 MAX_FILE_VALUES = 2**17  # in a map or config, besides its entries that may have one per tile
 MAX_JSON_COLLECTIONS = 2**22
 MAX_DEMO_EPISODES = 10_000
+MAX_MODES = 4096
+MAX_STATES = 2**21  # modes x tiles

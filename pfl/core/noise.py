@@ -55,12 +55,17 @@ class Noise:
     """
 
     def __init__(self, keys: Array, name: str, tiles: int) -> None:
+        self._lake_keys = keys
         self._keys = fold(keys, zlib.crc32(name.encode()))
         self._tiles = tiles
         self._drawn = 0
 
+    def named(self, name: str) -> "Noise":
+        """Another stream for the same lakes. Layers that use one name get the same numbers."""
+        return Noise(self._lake_keys, name, self._tiles)
+
     def per_tile(self) -> Array:
-        """(lake, state) uniforms in [0, 1)."""
+        """(lake, tile) uniforms in [0, 1)."""
         return self._bits(self._tiles) * 2.0**-32
 
     def per_lake(self, count: int | None = None) -> Array:
@@ -72,7 +77,7 @@ class Noise:
         return (self._words(1)[:, 0] % np.uint64(high)).astype(np.int64)
 
     def chance(self, prob: float) -> Array:
-        """(lake, state) mask. The same as `per_tile() < prob`, and faster."""
+        """(lake, tile) mask. The same as `per_tile() < prob`, and faster."""
         bits, bound = self._bits(self._tiles), int(np.ceil(prob * 2.0**32))
         return bits < np.uint32(bound) if bound < 2**32 else np.ones(bits.shape, bool)
 
@@ -81,7 +86,7 @@ class Noise:
         return (np.sort(self._tickets(size), axis=1) & _LOW_WORD).astype(np.int32)
 
     def pick(self, mask: Array, count: int = 1) -> Array:
-        """(lake, state) mask of `count` uniform tiles of `mask`, or all where it has fewer."""
+        """(lake, tile) mask of `count` uniform tiles of `mask`, or all where it has fewer."""
         if count == 1:
             return _nth_tile(mask, self.per_lake())
         tickets = np.where(mask, self._tickets(self._tiles), ~np.uint64(0))

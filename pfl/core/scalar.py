@@ -12,10 +12,23 @@ from pfl.core.generate.prefetch import KEEP, Prefetcher, read_options
 from pfl.core.grid import Array, neighbours
 from pfl.core.lake import Lake
 from pfl.core.limits import MAX_LAKE_NUMBER
+from pfl.core.slips import Slips
 from pfl.core.view import STOOD, TOUCHED, View
 from pfl.core.world import World
 
 _UNIFORMS_AHEAD = 256
+
+
+class _Cuts(dict[int, Any]):
+    """By `128 * board + tile code`: a slip's cuts as lists, or None. Filled in on demand."""
+
+    def __init__(self, slip: Slips) -> None:
+        self._arrays = slip.cuts
+
+    def __missing__(self, key: int) -> Any:
+        cuts = self._arrays.get(key % 128)
+        self[key] = None if cuts is None else (cuts[key // 128] if cuts.ndim > 2 else cuts).tolist()
+        return self[key]
 
 
 class FlatTables:
@@ -28,7 +41,11 @@ class FlatTables:
         self.reward, self.terminal = _flat(tables.reward), _flat(tables.terminal)
         self.observation, self.action = _flat(tables.observation), _flat(tables.action)
         self.ahead = _flat(neighbours(tables.shape))
-        self.cuts = {code: cuts.tolist() for code, cuts in tables.slip._cuts.items()}
+        self.move_reward, self.area = _flat(tables.move_reward), len(self.ahead) // 4
+        self.cuts, self.slip_keys = _Cuts(tables.slip), self.tiles
+        if tables.slip.varies:
+            boards = tables.tiles.reshape(-1, self.area)
+            self.slip_keys = _flat(boards + 128 * np.arange(len(boards))[:, None])
         self.infos = [(k, v.reshape(-1, *v.shape[2:])) for k, v in lakes.infos.items()]
         self.starts, self.start_counts = _flat(lakes.starts), _flat(lakes.start_counts)
         self.most_starts = lakes.starts.shape[1]
@@ -109,17 +126,18 @@ class ScalarLake:
         uniform = self._uniforms.pop() if self._uniforms else self.uniform()
         if tables.action is not None:
             action = tables.action[4 * self.row + action]
-        cuts = tables.cuts.get(tables.tiles[place])
+        cuts = tables.cuts[tables.slip_keys[place]]
         direction = (action - 1 + bisect_right(cuts[action], uniform)) & 3 if cuts else action
         return action, direction, tables.next_state[4 * place + direction]
 
     def mark(self, state: int, before: int = 0, direction: int = -1, trail: int = 0) -> None:
-        """Adds a state to a trail, and the tile that a move from `before` went for."""
+        """Adds a state's tile to a trail, and the tile that a move from `before` went for."""
         if self.trail is not None:
-            first = trail * self.tables.states
+            area = self.tables.area
+            first = trail * area
             if direction >= 0:
-                self.trail[first + self.tables.ahead[4 * before + direction]] |= TOUCHED
-            self.trail[first + state] = STOOD
+                self.trail[first + self.tables.ahead[before % area * 4 + direction]] |= TOUCHED
+            self.trail[first + state % area] = STOOD
 
     def info(self, state: int) -> dict[str, Any]:
         stack = self.world.stack

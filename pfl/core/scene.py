@@ -40,10 +40,10 @@ class Scene:
 
     Attributes:
         shape: The canvas, as (height, width).
-        tiles: (state,) uint8 letters, with `?` where a layer hides the tile.
-        agents: Each agent's state, and its last action or None.
+        tiles: (tile,) uint8 letters, with `?` where a layer hides the tile.
+        agents: Each agent's tile, and its last action or None.
         labels: Short text on some tiles, such as a sleigh's number. Hidden tiles are included.
-        goal_values: What each goal pays, by state. Hidden goals are included.
+        goal_values: What each goal pays, by tile. Hidden goals are included.
         goal_range: The least and the most that a goal of this stack can pay.
         looks: The looks that layers supply, by letter.
     """

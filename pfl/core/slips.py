@@ -1,62 +1,137 @@
-"""Draws the slips of many agents at once."""
+"""The chance that a move goes each way."""
 
-from bisect import bisect_right
+from __future__ import annotations
+
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from pfl.core.grid import Array
-from pfl.core.tables import OUTCOME_DIRECTIONS, Slips, Tables
+from pfl.core.grid import Array, frozen
 
-_BINS = 1024
-_UNSETTLED = 4
-_DRAWN_AHEAD = 2**15
+# (action, outcome) -> direction. A slip's outcomes are ordered a-1, a, a+1, as in FrozenLake-v1.
+OUTCOME_DIRECTIONS = (np.arange(4)[:, None] + np.arange(-1, 3)) % 4
+_IDENTITY = frozen(np.eye(4))
 
 
-class SlipSampler:
-    """Looks a direction up by (tile, action, random bin of the unit interval).
+class Slips:
+    """Per tile letter, an (action, direction) matrix of the chances of a move from that tile.
 
-    The few bins that straddle two outcomes are settled with a full uniform, so chances stay exact.
+    Every letter starts with the identity. `slip["M"]` can be changed in place, or assigned: one
+    matrix, or (lake, action, direction) with one for each board. A board is a lake in one mode.
     """
 
-    def __init__(self) -> None:
-        self._slip: Slips | None = None
-        self._generator: np.random.Generator | None = None
-        self._bins: Array = np.zeros(0, np.uint16)
+    _finished = False
 
-    def directions(
-        self, generator: np.random.Generator, tables: Tables, places: Array, actions: Array
-    ) -> Array:
-        """With a generator bound to it, this is the `luck` of `step`."""
-        if tables.slip is not self._slip:
-            self._slip, self._lookup = tables.slip, _direction_table(tables.slip)
-            self._cuts = {code: cuts.tolist() for code, cuts in tables.slip._cuts.items()}
-        keys = np.multiply(tables.tiles.take(places), 4, dtype=np.int32)
-        keys += actions.astype(np.int32)
-        keys *= _BINS
-        keys += self._next_bins(len(keys), generator)
-        directions = self._lookup.take(keys)
-        for agent in (directions == _UNSETTLED).nonzero()[0].tolist():
-            row, chosen_bin = divmod(keys.item(agent), _BINS)
-            code, action = divmod(row, 4)
-            uniform = (chosen_bin + generator.random()) / _BINS
-            directions[agent] = (action - 1 + bisect_right(self._cuts[code][action], uniform)) & 3
-        return directions
+    def __init__(self, boards: int = 1, matrices: dict[str, Array] | None = None) -> None:
+        self._boards, self._matrices = boards, matrices or {}
 
-    def _next_bins(self, count: int, generator: np.random.Generator) -> Array:
-        if generator is not self._generator or len(self._bins) < count:
-            # Whole words cost a fraction of what small integers do.
-            words = generator.integers(0, 2**64, max(count, _DRAWN_AHEAD) // 4 + 1, np.uint64)
-            self._generator, self._bins = generator, words.view(np.uint16) & np.uint16(_BINS - 1)
-        bins, self._bins = self._bins[:count], self._bins[count:]
-        return bins
+    def __getitem__(self, letter: str) -> Array:
+        if self._finished:
+            return frozen(self._matrices.get(letter, _IDENTITY).view())
+        return self._matrices.setdefault(letter, np.eye(4))
+
+    def __setitem__(self, letter: str, matrix: ArrayLike) -> None:
+        if self._finished:
+            raise ValueError("a finished lake's slips are read-only; change them in a layer")
+        shape = (self._boards, 4, 4) if np.ndim(matrix) > 2 else (4, 4)
+        try:
+            self._matrices[letter] = np.array(np.broadcast_to(matrix, shape), np.float64)
+        except ValueError:
+            allowed = f"(4, 4) or ({self._boards}, 4, 4)"
+            raise ValueError(f"slip[{letter!r}] needs {allowed}, got {np.shape(matrix)}") from None
+
+    def __contains__(self, letter: str) -> bool:
+        """Whether a layer has made this letter slippery, be it with chance 0."""
+        return letter in self._matrices
+
+    def finish(self) -> None:
+        """Checks what the hooks have left, and makes it read-only."""
+        self._finished = True
+        for letter, matrix in self._matrices.items():
+            valid = (matrix.min(axis=-1) >= 0) & (np.abs(matrix.sum(axis=-1) - 1) < 1e-9)
+            if not valid.all():
+                wrong = matrix if matrix.ndim == 2 else matrix[valid.all(axis=1).argmin()]
+                raise ValueError(
+                    f"each row of slip[{letter!r}] must hold probabilities that sum to 1, "
+                    f"got {wrong.tolist()}"
+                )
+
+    @cached_property
+    def varies(self) -> bool:
+        """Whether any chances depend on the lake or on the mode."""
+        return any(matrix.ndim > 2 for matrix in self._matrices.values())
+
+    @cached_property
+    def is_random(self) -> bool:
+        """Whether any move can go another way than intended."""
+        return self.varies or bool(self.cuts)
+
+    @cached_property
+    def by_code(self) -> Array:
+        """(tile code, action, direction) chances, where they do not vary."""
+        if self.varies:
+            raise ValueError("these slips vary by lake or mode; read tables.chances() instead")
+        chances = np.tile(_IDENTITY, (128, 1, 1))
+        for letter, matrix in self._matrices.items():
+            chances[ord(letter)] = matrix
+        return frozen(chances)
+
+    @cached_property
+    def cuts(self) -> dict[int, Array]:
+        """Per slippery tile code, its ([board,] action, 3) cuts."""
+        cuts = {}
+        for letter, matrix in self._matrices.items():
+            chances = matrix[..., np.arange(4)[:, None], OUTCOME_DIRECTIONS]
+            if matrix.ndim > 2 or not (chances[:, 1] == 1).all():
+                cuts[ord(letter)] = cuts_of(chances)
+        return cuts
+
+    def at(self, codes: Array, boards: Array) -> Array:
+        """(..., action, direction) chances from tiles with these codes, on these boards."""
+        if not self.varies:
+            return self.by_code[codes]
+        chances = np.tile(_IDENTITY, (*codes.shape, 1, 1))
+        boards = np.broadcast_to(boards, codes.shape)
+        for letter, matrix in self._matrices.items():
+            here = codes == ord(letter)
+            chances[here] = matrix if matrix.ndim == 2 else matrix[boards[here]]
+        return chances
+
+    def for_actions(self, codes: Array, boards: Array, actions: Array) -> Array:
+        """(..., direction): the same for one action each."""
+        chances = _IDENTITY[actions]
+        for letter, matrix in self._matrices.items():
+            here = codes == ord(letter)
+            chances[here] = matrix[(boards[here], actions[here])[3 - matrix.ndim :]]
+        return chances
+
+    def take(self, boards: Array) -> Slips:
+        if not self.varies:
+            return self
+        matrices = {k: m if m.ndim == 2 else m[boards] for k, m in self._matrices.items()}
+        return _finished(len(boards), matrices)
+
+    def with_boards(self, boards: Array, count: int, source: Slips) -> Slips:
+        """These slips of `count` boards, with `source`'s on `boards`. It may reuse their arrays."""
+        matrices = dict(self._matrices)
+        for letter in matrices.keys() | source._matrices.keys():
+            mine, theirs = matrices.get(letter, _IDENTITY), source[letter]
+            if mine.ndim > 2 or not np.array_equal(mine, theirs):
+                matrices[letter] = mine if mine.ndim > 2 else np.tile(mine, (count, 1, 1))
+                matrices[letter][boards] = theirs
+        merged = _finished(count, matrices)
+        return merged if merged.varies else self
 
 
-def _direction_table(slip: Slips) -> Array:
-    table = np.tile(np.arange(4, dtype=np.uint8)[:, None], (128, 1, _BINS))
-    edges = np.arange(_BINS + 1)[:, None] / _BINS
-    for code, cuts in slip._cuts.items():
-        lowest = (edges[:-1] >= cuts[:, None]).sum(axis=2)  # (action, bin) outcomes
-        highest = (edges[1:] > cuts[:, None]).sum(axis=2)
-        directions = np.take_along_axis(OUTCOME_DIRECTIONS, lowest, axis=1)
-        table[code] = np.where(lowest == highest, directions, _UNSETTLED)
-    return table.ravel()
+def cuts_of(chances: Array) -> Array:
+    """(..., outcome) chances -> (..., 3) cuts: the outcome is how many of them a uniform reaches."""
+    remaining = np.cumsum(chances[..., ::-1], axis=-1)[..., 2::-1]
+    # Rounding must never select an outcome that has no chance.
+    return np.where(remaining > 0, chances.cumsum(axis=-1)[..., :3], 2.0)
+
+
+def _finished(boards: int, matrices: dict[str, Array]) -> Slips:
+    slips = Slips(boards, matrices)
+    slips._finished = True
+    return slips

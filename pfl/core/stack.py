@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Container, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pfl.core import checks
 from pfl.core.grid import CORE_LETTERS, Array
-from pfl.core.lakes import Lakes
 from pfl.core.layer import Layer
-from pfl.core.tables import Tables, plain_tables
+from pfl.core.limits import MAX_MODES, MAX_STATES
 from pfl.core.view import View
 
 if TYPE_CHECKING:
@@ -25,11 +26,51 @@ class Stack:
         self.lake_informers = self.having("lake_info")
         self.observer = next(iter(self.having("observe")), None)
         self.chooser = next(iter(self.having("choose_lakes")), None)
+        self.landscaper = next(iter(self.having("draw_terrain")), None)
         self.looks = {k: look for layer in self.layers for k, look in layer.looks.items()}
         self.letters = CORE_LETTERS + "".join(layer.letters for layer in self.layers)
 
     def having(self, hook: str) -> tuple[Layer, ...]:
         return tuple(layer for layer in self.layers if layer.implements(hook))
+
+    @cached_property
+    def stateful(self) -> tuple[Layer, ...]:
+        """The layers that have modes. The first one's is the lowest digit of the stack's mode."""
+        for layer in self.layers:
+            count = layer.mode_count if layer.implements("next_mode") else 1
+            checks.integer(f"{layer.name}.mode_count", count, 1)
+            if type(layer).mode_count != 1 and not layer.implements("next_mode"):
+                raise ValueError(f"{layer.name} has a mode_count, but no next_mode to change it")
+        return tuple(layer for layer in self.having("next_mode") if layer.mode_count > 1)
+
+    @cached_property
+    def modes(self) -> int:
+        return math.prod(int(layer.mode_count) for layer in self.stateful)
+
+    @cached_property
+    def for_routes(self) -> Stack:
+        """Without the modes that cannot change where the agent can go."""
+        return self.without([layer.name for layer in self.stateful if layer.keeps_routes])
+
+    def stride(self, layer: Layer) -> int:
+        return math.prod(old.mode_count for old in self.stateful[: self.stateful.index(layer)])
+
+    def mode_of(self, layer: Layer, modes: Array) -> Array:
+        """A layer's own digit of the stack's modes."""
+        return (
+            modes // self.stride(layer) % layer.mode_count if layer in self.stateful else 0 * modes
+        )
+
+    def check_modes(self, tiles: int) -> None:
+        if self.modes > MAX_MODES or self.modes * tiles > MAX_STATES:
+            counts = " x ".join(f"{one.name} ({_count(one.mode_count)})" for one in self.stateful)
+            raise ValueError(
+                f"too many modes: {counts}. The limits are {MAX_MODES:,} modes, and "
+                f"{MAX_STATES:,} states, which is {MAX_STATES // tiles:,} modes on this canvas"
+            )
+
+    def without(self, names: Container[str]) -> Stack:
+        return Stack(layer for layer in self.layers if layer.name not in names)
 
     def plus(self, new: Layer) -> Stack:
         for old in self.layers:
@@ -38,6 +79,7 @@ class Stack:
             for clash, what in (
                 (old.defines_observation and new.defines_observation, "define the observation"),
                 (old is self.chooser and new.implements("choose_lakes"), "choose the next lake"),
+                (old is self.landscaper and new.implements("draw_terrain"), "draw the terrain"),
                 (set(old.letters) & set(new.letters), "claim the same letter"),
                 (old.blueprint_key and old.blueprint_key == new.blueprint_key, "save one entry"),
             ):
@@ -77,10 +119,6 @@ class Stack:
             info.update(layer.lake_info(lake))
         return info
 
-    def compile(self, lakes: Lakes) -> Tables:
-        tables, authors = plain_tables(lakes, self.letters), self.having("dynamics")
-        for layer in authors:
-            layer.dynamics(lakes, tables)
-        if authors:
-            tables._check(layer.name for layer in authors)
-        return tables
+
+def _count(modes: int) -> str:
+    return f"{modes:,}" if modes < 2**40 else f"about 2**{int(modes).bit_length() - 1}"

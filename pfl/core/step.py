@@ -36,15 +36,18 @@ def step(
     place += direction
     reached = tables.next_state.take(place).astype(np.intp)
     reached[idle] = state[idle]
-    place = origin + reached
-    reward = tables.reward.take(place)
+    arrival = origin + reached
+    reward = tables.reward.take(arrival)
+    if tables.move_reward is not None:
+        reward += tables.move_reward.take(place)
     reward[idle] = 0
-    return Step(actions, direction, reached, reward, tables.terminal.take(place))
+    return Step(actions, direction, reached, reward, tables.terminal.take(arrival))
 
 
 def extend_trails(
     trails: Array, rows: Array, tables: Tables, before: Array, moved: Step, movers: Array
 ) -> None:
     """Marks, in `trails[rows]`, the tile that each of `movers` went for and the one it is on."""
-    trails[rows, neighbours(tables.shape)[before, moved.direction[movers]]] |= TOUCHED
-    trails[rows, moved.state[movers]] = STOOD
+    tiles = trails.shape[1]
+    trails[rows, neighbours(tables.shape)[before % tiles, moved.direction[movers]]] |= TOUCHED
+    trails[rows, moved.state[movers] % tiles] = STOOD

@@ -2,73 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from pfl.core.grid import GOAL, HOLE, TREE, Array, Shape, neighbours
+from pfl.core.grid import GOAL, HOLE, START, TREE, Array, Shape, neighbours
 from pfl.core.lakes import Lakes
-
-# (action, outcome) -> direction. A slip's outcomes are ordered a-1, a, a+1, as in FrozenLake-v1.
-OUTCOME_DIRECTIONS = (np.arange(4)[:, None] + np.arange(-1, 3)) % 4
-
-
-class Slips:
-    """Per tile letter, an (action, direction) matrix of the chances of a move from that tile.
-
-    Every letter starts with the identity. `slip["M"]` can be assigned or changed in place.
-    """
-
-    def __init__(self) -> None:
-        self._matrices: dict[str, Array] = {}
-
-    def __getitem__(self, letter: str) -> Array:
-        return self._matrices.setdefault(letter, np.eye(4))
-
-    def __setitem__(self, letter: str, matrix: ArrayLike) -> None:
-        self[letter][...] = matrix
-
-    def __contains__(self, letter: str) -> bool:
-        """Whether a layer has made this letter slippery, be it with chance 0."""
-        return letter in self._matrices
-
-    @property
-    def is_random(self) -> bool:
-        """Whether any move can go another way than intended."""
-        return bool(self._cuts)
-
-    @cached_property
-    def by_code(self) -> Array:
-        """(tile code, action, direction) chances. Read it only once the hooks have run."""
-        chances = np.tile(np.eye(4), (128, 1, 1))
-        for letter, matrix in self._matrices.items():
-            if not (matrix.min() >= 0 and np.abs(matrix.sum(axis=1) - 1).max() < 1e-9):
-                raise ValueError(
-                    f"each row of slip[{letter!r}] must hold probabilities that sum to 1, "
-                    f"got {matrix.tolist()}"
-                )
-            chances[ord(letter)] = matrix
-        return chances
-
-    @cached_property
-    def _cuts(self) -> dict[int, Array]:
-        """Per slippery tile code, (action, 3): the outcome is how many cuts a uniform reaches."""
-        cuts = {}
-        for code in map(ord, self._matrices):
-            chances = np.take_along_axis(self.by_code[code], OUTCOME_DIRECTIONS, axis=1)
-            if not (chances[:, 1] == 1).all():
-                remaining = np.cumsum(chances[:, ::-1], axis=1)[:, 2::-1]
-                # Rounding must never select an outcome that has no chance.
-                cuts[code] = np.where(remaining > 0, np.cumsum(chances, axis=1)[:, :3], 2.0)
-        return cuts
+from pfl.core.slips import OUTCOME_DIRECTIONS, Slips
 
 
 @dataclass(eq=False)
 class Tables:
     """What a layer's `dynamics` hook changes, in place. All ids are canonical.
+
+    That hook sees one row per lake and mode, so there a state is a tile. In finished tables, a
+    row is a lake, and a state is `mode * tiles + tile`.
 
     Attributes:
         shape: The canvas, as (height, width).
@@ -80,6 +29,9 @@ class Tables:
         letters: Every letter of the stack.
         observation: None, or (lake, state): the index that the agent sees.
         action: None, or (lake, 4): the canonical meaning of each of the agent's actions.
+        move_reward: None, or (lake, state, direction): what `move_reward` hooks add to `reward`.
+        blocked_state: On a shared lake with state, `next_state` for a move that is blocked.
+        blocked_reward: Likewise `move_reward`.
     """
 
     shape: Shape
@@ -91,6 +43,37 @@ class Tables:
     letters: str
     observation: Array | None = None
     action: Array | None = None
+    move_reward: Array | None = None
+    blocked_state: Array | None = None
+    blocked_reward: Array | None = None
+
+    @property
+    def area(self) -> int:
+        """The number of tiles."""
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def modes(self) -> int:
+        return int(self.tiles.shape[1] // self.area)
+
+    @property
+    def starts(self) -> Array:
+        """(lake, state) mask of where episodes begin."""
+        starts: Array = self.tiles == START
+        starts[:, self.area :] = False
+        return starts
+
+    def chances(self, places: Array | None = None) -> Array:
+        """(lake, state, action, direction) slip chances, or those of some flat (lake, state)."""
+        if places is None:
+            places = np.arange(self.tiles.size).reshape(self.tiles.shape)
+        return self.slip.at(self.tiles.take(places), places // self.area)
+
+    def pay(self) -> Array:
+        """(lake, state, direction): all that a move in that direction is paid."""
+        origins = np.arange(0, self.reward.size, self.reward.shape[1])[:, None, None]
+        pay: Array = self.reward.take(origins + self.next_state)
+        return pay if self.move_reward is None else pay + self.move_reward
 
     def redirect(self, arrival: Array) -> None:
         """Whoever enters a tile ends on `arrival[lake, tile]` instead. Bumps stay bumps."""
@@ -125,10 +108,21 @@ class Tables:
 
     def _take(self, rows: Array) -> Tables:
         taken = {name: array.take(rows, axis=0) for name, array in self.arrays().items()}
-        return replace(self, **taken)  # type: ignore[arg-type]
+        slip = self.slip.take(self._boards(rows)) if self.slip.varies else self.slip
+        return replace(self, **taken, slip=slip)  # type: ignore[arg-type]
 
-    def _check(self, culprits: Iterable[str]) -> None:
+    def _boards(self, rows: Array) -> Array:
+        return (rows[:, None] * self.modes + np.arange(self.modes)).ravel()
+
+    def _finish(self, authors: list[str]) -> None:
         """Refuses tables that would make a step read outside its lake, and normalises dtypes."""
+        blame = f"check the dynamics of {', '.join(authors)}"
+        try:
+            self.slip.finish()
+        except ValueError as error:
+            raise ValueError(f"{error}; {blame}") from None
+        if not authors:
+            return
         lakes, states = self.tiles.shape
         for name, dtype, shape, bound in (
             ("next_state", np.int32, (lakes, states, 4), states),
@@ -143,12 +137,8 @@ class Tables:
             valid = table.view(np.uint32).max() < bound if bound else np.isfinite(table).all()
             if table.shape != shape or not valid:
                 values = f"values from 0 to {bound - 1}" if bound else "finite values"
-                raise ValueError(
-                    f"tables.{name} must have shape {shape} and {values}; "
-                    f"check the dynamics of {', '.join(culprits)}"
-                )
+                raise ValueError(f"tables.{name} must have shape {shape} and {values}; {blame}")
             setattr(self, name, table)
-        self.slip.by_code  # noqa: B018  (validates)
 
 
 def plain_tables(lakes: Lakes, letters: str) -> Tables:
@@ -160,7 +150,7 @@ def plain_tables(lakes: Lakes, letters: str) -> Tables:
     goal = tiles == GOAL
     terminal = goal | (tiles == HOLE) | (tiles == TREE)
     reward = goal.astype(np.float64)
-    return Tables(lakes.shape, tiles, next_state, reward, terminal, Slips(), letters)
+    return Tables(lakes.shape, tiles, next_state, reward, terminal, Slips(len(tiles)), letters)
 
 
 Transitions = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
@@ -168,25 +158,25 @@ Transitions = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
 
 def transition_lists(tables: Tables) -> Transitions:
     """The first lake's tables as `P[state][action]`, a list of (prob, next, reward, terminated)."""
-    letters = tables.tiles[0].tobytes().decode()
-    reward, terminal = tables.reward[0].tolist(), tables.terminal[0].tolist()
+    letters, area = tables.tiles[0].tobytes().decode(), tables.area
+    pay, terminal = tables.pay()[0].tolist(), tables.terminal[0].tolist()
 
-    def outcomes(letter: str, action: int) -> list[tuple[float, int]]:
-        chances = tables.slip.by_code[ord(letter), action].tolist()
-        listed = 3 if letter in tables.slip else 0
+    @cache
+    def outcomes(letter: str, mode: int) -> list[list[tuple[float, int]]]:
+        """Per action, the chances and directions."""
+        matrix, listed = tables.slip[letter], 3 if letter in tables.slip else 0
+        chances = (matrix if matrix.ndim == 2 else matrix[mode]).tolist()
         return [
-            (chances[direction], direction)
-            for outcome, direction in enumerate(OUTCOME_DIRECTIONS[action].tolist())
-            if outcome < listed or chances[direction] > 0
+            [(row[d], d) for outcome, d in enumerate(order) if outcome < listed or row[d] > 0]
+            for row, order in zip(chances, OUTCOME_DIRECTIONS.tolist(), strict=True)
         ]
 
-    moves = {letter: [outcomes(letter, action) for action in range(4)] for letter in set(letters)}
     return {
         state: {
             action: [(1.0, state, 0.0, True)]
             if terminal[state]
-            else [(p, ends[d], reward[ends[d]], terminal[ends[d]]) for p, d in move]
-            for action, move in enumerate(moves[letters[state]])
+            else [(p, ends[d], pay[state][d], terminal[ends[d]]) for p, d in move]
+            for action, move in enumerate(outcomes(letters[state], state // area))
         }
         for state, ends in enumerate(tables.next_state[0].tolist())
     }

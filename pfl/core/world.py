@@ -15,6 +15,7 @@ import numpy as np
 
 from pfl.core import checks
 from pfl.core.compiled import CompiledLakes
+from pfl.core.dynamics import compile_tables
 from pfl.core.generate.fixed_map import FixedMap
 from pfl.core.generate.layouts import as_given, fixed_layouts, generated_layouts
 from pfl.core.generate.settings import TerrainSettings
@@ -26,7 +27,7 @@ from pfl.core.noise import fold, fresh_seeds, seed_keys
 from pfl.core.solve.routes import UNREACHABLE, start_hops
 from pfl.core.stack import Stack
 
-_BATCH_TILES = 2**17  # about the largest batch whose arrays stay in cache
+_BATCH_STATES = 2**17  # about the largest batch whose arrays stay in cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,8 @@ class World:
         map_seed: The seed of its lakes: the one given, or else the one picked.
         gamma: The discount of `compute_q_table` and of the oracle's expert.
         time_limit: None in `LakeEnv.world`, as the core never truncates.
+        agents: How many share each lake, or None for the single-agent envs.
+        provisional: Names of layers that a later one evicts, if it claims their name or a letter.
     """
 
     _settings: Mapping[str, Any] = field(repr=False)
@@ -46,6 +49,8 @@ class World:
     stack: Stack = field(default_factory=Stack, repr=False)
     gamma: float = 0.999
     time_limit: int | None = None
+    agents: int | None = None
+    provisional: frozenset[str] = field(default=frozenset(), repr=False)
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> World:
@@ -85,18 +90,50 @@ class World:
         return math.prod(self.shape)
 
     @cached_property
+    def modes(self) -> int:
+        self.stack.check_modes(self.tiles)
+        return self.stack.modes
+
+    @cached_property
+    def states(self) -> int:
+        return self.modes * self.tiles
+
+    @cached_property
     def batch_size(self) -> int:
         """How many lakes are best compiled at once."""
-        return max(1, _BATCH_TILES // self.tiles)
+        return max(1, _BATCH_STATES // self.states)
 
     @cached_property
     def goal_range(self) -> tuple[float, float]:
         """Bounds on what a goal pays, over all lakes."""
         bounds = list(self.stack.pays["G"])
         if self.fixed:
-            tables = self.stack.compile(as_given(self.fixed, self.stack))
+            tables = compile_tables(self._checked_stack, as_given(self.fixed, self.stack))
             bounds += tables.reward[tables.tiles == GOAL].tolist()
         return min(bounds), max(bounds)
+
+    def plus(self, new: Layer) -> World:
+        """With one more layer. Provisional layers wait for the first lake to be checked."""
+        evicted = {
+            old.name
+            for old in self.layers
+            if old.name in self.provisional
+            and (old.name == new.name or set(old.letters) & set(new.letters))
+        }
+        stack, provisional = self.stack.without(evicted).plus(new), self.provisional - evicted
+        if new.implements("next_mode"):
+            stack.without(provisional).check_modes(self.tiles)
+        shaping = {
+            "tree_prob": 0,
+            "min_border": None,
+            "max_border": None,
+            "shoreline_jaggedness": 1,
+        }
+        unused = [name for name, default in shaping.items() if self._settings[name] != default]
+        if new is stack.landscaper and unused and not self.fixed:
+            message = f"{new.name} replaces the shore and trees, so it ignores {', '.join(unused)}"
+            warnings.warn(message, stacklevel=5)
+        return replace(self, stack=stack, provisional=provisional)
 
     def with_gamma(self, gamma: float) -> World:
         return replace(self, gamma=checks.discount("gamma", gamma))
@@ -112,11 +149,12 @@ class World:
     def compile(self, numbers: Iterable[int], map_keys: Array | None = None) -> CompiledLakes:
         """Lake `numbers[row]` for each row, of `map_seed` or of the seed with `map_keys[row]`."""
         keys = fold(seed_keys([self.map_seed]) if map_keys is None else map_keys, np.array(numbers))
+        stack, shared = self._checked_stack, self.agents is not None
         if self.fixed is None:
-            return CompiledLakes.of(self.stack, *generated_layouts(self._terrain, self.stack, keys))
-        self.fixed.check_covered_by(self.stack)
-        layouts = fixed_layouts(self.fixed, self.stack, keys, self._terrain.min_hops)
-        lakes = CompiledLakes.of(self.stack, layouts, np.zeros(len(keys), np.int64))
+            return CompiledLakes.of(stack, *generated_layouts(self._terrain, stack, keys), shared)
+        self.fixed.check_covered_by(stack)
+        layouts = fixed_layouts(self.fixed, stack, keys, self._terrain.min_hops)
+        lakes = CompiledLakes.of(stack, layouts, np.zeros(len(keys), np.int64), shared)
         if (start_hops(lakes.tables)[1] == UNREACHABLE).any():
             warnings.warn("fixed_map is unsolvable: a start cannot reach any goal", stacklevel=2)
         return lakes
@@ -126,23 +164,35 @@ class World:
         for first in range(0, len(numbers), self.batch_size):
             yield (batch := numbers[first : first + self.batch_size]), self.compile(batch)
 
-    def space(self, shared: bool = False) -> gym.Space[Any]:
+    def space(self) -> gym.Space[Any]:
         """One agent's observation space."""
         if self.stack.observer is None:
-            return gym.spaces.Discrete(self.tiles)
+            return gym.spaces.Discrete(self.states)
+        shared = self.agents is not None
         return self.stack.observer.space(self.shape, self.stack.letters, self.goal_range, shared)
 
     def check_room(self, count: int, what: str, space: gym.Space[Any]) -> None:
         """Refuses more envs or agents than the limits allow, before anything is allocated."""
         for per_env, limit, unit in (
-            (self.tiles, MAX_VECTOR_TILES, "tiles"),
+            (self.states, MAX_VECTOR_TILES, "tiles" if self.modes == 1 else self._states_name),
             (math.prod(space.shape or ()), MAX_OBSERVATION_VALUES, "observed values"),
         ):
             if count * per_env > limit:
                 allowed = f"at most {limit // per_env:,}, for {limit:,} {unit} in all"
                 checks.refuse(what, count, allowed)
 
+    @property
+    def _states_name(self) -> str:
+        return f"states (tiles x the modes of {', '.join(s.name for s in self.stack.stateful)})"
+
+    @property
+    def _checked_stack(self) -> Stack:
+        self.stack.check_modes(self.tiles)
+        return self.stack
+
     @cached_property
     def _identity(self) -> str:
         layers = [(type(layer), arguments_of(layer)) for layer in self.layers]
-        return repr((self._settings, layers, self.map_seed, self.gamma, self.time_limit))
+        return repr(
+            (self._settings, layers, self.map_seed, self.gamma, self.time_limit, self.agents)
+        )

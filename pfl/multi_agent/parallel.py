@@ -79,13 +79,13 @@ class SharedLake(ParallelEnv):
                 f"give either stack or the preset's arguments, got {list(settings)} too"
             )
         template = ProceduralFrozenLakeEnv(**settings) if stack is None else stack
-        world = world_of(template)
+        world = replace(world_of(template), agents=count)
         max_cycles = checks.integer("max_cycles", max_cycles, 1)
         self.max_cycles = min(max_cycles, world.time_limit or max_cycles)
         modes = (None, *RENDER_MODES)
         self.render_mode = checks.choice("render_mode", render_mode, modes) or template.render_mode
 
-        space = world.space(shared=True)
+        space = world.space()
         world.check_room(count, "n_agents", space)
         self.possible_agents = [f"agent_{number}" for number in range(count)]
         self.agents: list[str] = []

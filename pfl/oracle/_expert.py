@@ -58,9 +58,9 @@ class Expert:
 
 def progressing_actions(tables: Tables, q: Array) -> Array:
     """(lake, state): of the best canonical actions, the likeliest to get nearer to the end."""
-    scale = np.abs(q).max(axis=(1, 2), keepdims=True)
+    scale = np.abs(q).max(axis=(1, 2), keepdims=True, where=np.isfinite(q), initial=0)
     best = q >= q.max(axis=2, keepdims=True) - _TIE * scale
-    chances = tables.slip.by_code[tables.tiles]  # (lake, state, action, direction)
+    chances = tables.chances()  # (lake, state, action, direction)
     usable = (best[..., None] & (chances > 0)).any(axis=2) & ~tables.terminal[..., None]
     moves = np.where(usable, tables.next_state, np.arange(q.shape[1])[:, None])
     lakes = np.arange(len(q))[:, None, None]

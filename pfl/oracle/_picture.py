@@ -1,5 +1,6 @@
 """Values and policy arrows over a lake."""
 
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -25,6 +26,7 @@ def draw_policy(env: gym.Env[Any, Any], policy: Any = None, horizon: int | None 
     `policy` is anything that `evaluate` scores exactly. A tile's value is the expected return from
     it within the time limit, and an arrow's size is that move's chance. With no policy, it draws
     the expert and the discounted optimal values. The tint runs from red (low) to green (high).
+    With modes, it draws the env's current one.
     """
     from PIL import Image, ImageDraw, ImageFont
 
@@ -45,9 +47,12 @@ def draw_policy(env: gym.Env[Any, Any], policy: Any = None, horizon: int | None 
         values = policy_values(lake.tables, table, horizon_of(env, horizon))[0]
 
     size = max(1, min(64, 4096 // max(lake.shape)))
-    image = Image.fromarray(to_rgb(lake.scene(), size))
+    here = slice(core.mode * lake.tables.area, (core.mode + 1) * lake.tables.area)
+    table, values = table[:, here], values[here]
+    scene = replace(lake.scene(((core.s, None),)), agents=())
+    image = Image.fromarray(to_rgb(scene, size))
     pen, font = ImageDraw.Draw(image, "RGBA"), ImageFont.load_default(max(8, size // 4))
-    live = np.flatnonzero(~lake.tables.terminal[0])
+    live = np.flatnonzero(~lake.tables.terminal[0, here] & np.isfinite(values))
     low, high = min(values[live].min(), 0), max(values[live].max(), 1e-12)
     for state in live.tolist():
         corner = np.array(divmod(state, lake.shape[1])[::-1]) * size

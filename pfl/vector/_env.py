@@ -15,9 +15,9 @@ from pfl.core.generate.prefetch import KEEP, Prefetcher, read_options
 from pfl.core.grid import GOAL, Array
 from pfl.core.lake import Lake
 from pfl.core.limits import MAX_ENVS
+from pfl.core.luck import SlipSampler
 from pfl.core.noise import fresh_seeds
 from pfl.core.scene import Scene, Screen
-from pfl.core.slips import SlipSampler
 from pfl.core.step import extend_trails, step
 from pfl.core.view import STOOD, View
 from pfl.core.world import World
@@ -58,7 +58,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
 
         picked = world.settings["map_seed"] is None
         self._map_seeds = fresh_seeds(count) if picked else [world.map_seed] * count
-        self._stack, self._tiles = world.stack, world.tiles
+        self._stack, self._states = world.stack, world.states
         self._prefetcher = Prefetcher(world, self._map_seeds)
         self._slips = SlipSampler()
         self._ready = False
@@ -71,7 +71,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         self._lake_infos = LakeInfos(count)
         self._last_actions = np.full(count, -1) if self.render_mode else None
         watched = self._stack.observes_hidden or (self._stack.hiders and self.render_mode)
-        self._trail = np.zeros((count, self._tiles), np.uint8) if watched else None
+        self._trail = np.zeros((count, world.tiles), np.uint8) if watched else None
 
     def reset(
         self, *, seed: Any = None, options: Mapping[str, Any] | None = None
@@ -100,7 +100,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
                 self._trail[seeded] = 0
         envs = np.flatnonzero(mask)
         self._change_lakes(envs, chosen[envs])
-        self._origin = prefetcher.rows * self._tiles
+        self._origin = prefetcher.rows * self._states
         self._start(envs)
         self._ended = self._ended[~mask[self._ended]]
         self._ready = True
@@ -191,7 +191,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         if self._stack.chooser is not None:
             self._ready = False
             self._change_lakes(envs, None)
-            self._origin[envs] = self._prefetcher.rows[envs] * self._tiles
+            self._origin[envs] = self._prefetcher.rows[envs] * self._states
             self._ready = True
         self._start(envs)
 

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +10,8 @@ from pfl.authoring import Lake, Lakes, Layer, Noise, Tables, checks
 class PermuteObservations(Layer):
     """The agent sees `obs_permutation[state]`. Probes whether it leans on the meaning of indices.
 
-    The permutation is drawn with the lake. A blueprint's wins.
+    The permutation is drawn with the lake. A blueprint's wins. It shuffles the tiles, alike in
+    every mode.
 
     >>> blueprint = {"board": ["SFG"], "obs_permutation": [2, 0, 1]}
     >>> PermuteObservations(pfl.LakeEnv(fixed_map=blueprint)).reset()
@@ -32,10 +33,15 @@ class PermuteObservations(Layer):
         tables.observation = lakes.data["obs_permutation"]
 
     def save(self, lake: Lake) -> Mapping[str, Any]:
-        return {"obs_permutation": lake.data["obs_permutation"].tolist()}
+        assert lake.tables.observation is not None
+        return {"obs_permutation": lake.tables.observation[0].tolist()}
 
     def load(self, lakes: Lakes, entry: Any) -> Lakes:
         if entry is None:
             return lakes
-        order = checks.permutation("fixed_map's obs_permutation", entry, lakes.tiles.shape[1])
-        return lakes.with_data(obs_permutation=np.tile(order, (len(lakes), 1)))
+        name, tiles = "fixed_map's obs_permutation", lakes.tiles.shape[1]
+        modes = max(len(entry) // tiles, 1) if isinstance(entry, Sized) else 1
+        orders = np.reshape(checks.permutation(name, entry, modes * tiles), (modes, tiles))
+        if (orders != orders[0] + tiles * np.arange(modes)[:, None]).any():
+            checks.refuse(name, entry, f"an order of the {tiles} tiles, the same in every mode")
+        return lakes.with_data(obs_permutation=np.tile(orders[0], (len(lakes), 1)))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pfl.core.dynamics import compile_tables
 from pfl.core.generate.fixed_map import FixedMap
 from pfl.core.generate.placement import Placer
 from pfl.core.generate.retries import Attempt, first_success
@@ -27,8 +28,8 @@ def generated_layouts(settings: TerrainSettings, stack: Stack, keys: Array) -> t
     if reason := settings.hopeless():
         raise RuntimeError(f"no lake can be generated: {reason}")
 
-    def search(attempt: Attempt, first: Array) -> tuple[Array, Lakes]:
-        winner, lakes = first_success(attempt, first, settings.max_tries, tiles)
+    def search(attempt: Attempt, first: Array, size: int) -> tuple[Array, Lakes]:
+        winner, lakes = first_success(attempt, first, settings.max_tries, size)
         if (winner < 0).any():
             raise RuntimeError(
                 f"no valid lake in max_tries={settings.max_tries} attempts. "
@@ -37,10 +38,10 @@ def generated_layouts(settings: TerrainSettings, stack: Stack, keys: Array) -> t
         return winner, lakes
 
     def terrain(rows: Array, attempts: Array) -> tuple[Array, Lakes]:
-        return draw_terrain(settings, fold(keys[rows], attempts), tally)
+        return draw_terrain(settings, stack.landscaper, fold(keys[rows], attempts), tally)
 
     redraws = np.zeros(len(keys), np.int64)
-    attempt, lakes = search(terrain, redraws)
+    attempt, lakes = search(terrain, redraws, tiles)
     tally.clear()
     placer = Placer(stack, max(settings.min_hops, 1), _FIRST_PLACEMENTS, tally)
     kept, lakes = placer.place_layers(lakes, fold(keys, attempt))
@@ -50,12 +51,14 @@ def generated_layouts(settings: TerrainSettings, stack: Stack, keys: Array) -> t
 
     def whole_lake(rows: Array, attempts: Array) -> tuple[Array, Lakes]:
         attempt_keys = fold(keys[redrawn[rows]], attempts)
-        ok, terrains = draw_terrain(settings, attempt_keys, Counter())
+        ok, terrains = draw_terrain(settings, stack.landscaper, attempt_keys, Counter())
         placed, finished = placer.place_layers(terrains, attempt_keys[ok])
         ok[np.flatnonzero(ok)[~placed]] = False
         return ok, finished
 
-    redraws[redrawn], others = search(whole_lake, attempt[redrawn] + 1)
+    redraws[redrawn], others = search(
+        whole_lake, attempt[redrawn] + 1, tiles * stack.for_routes.modes
+    )
     return in_row_order([(np.flatnonzero(kept), lakes), (redrawn, others)]), redraws
 
 
@@ -65,7 +68,11 @@ def fixed_layouts(fixed: FixedMap, stack: Stack, keys: Array, min_hops: int | No
     for layer in stack.layers:
         drawn = layer.place(lakes, Noise(fold(keys, 0), layer.name, lakes.tiles.shape[1]))
         if drawn is not lakes and min_hops is not None and fixed.takes_tiles_from(layer):
-            hops = 0 if layer.keeps_routes else _hops_to_keep(fixed, stack, min_hops)
+            hops = (
+                0
+                if layer.keeps_routes and not layer.must_reach
+                else _hops_to_keep(fixed, stack, min_hops)
+            )
             placer = Placer(stack, hops, _FIRST_PLACEMENTS, Counter())
             ok, lakes = placer.place(layer, lakes, keys)
             if not ok.all():
@@ -82,5 +89,5 @@ def as_given(fixed: FixedMap, stack: Stack) -> Lakes:
 
 def _hops_to_keep(fixed: FixedMap, stack: Stack, min_hops: int) -> int:
     """Added tiles need not make a fixed map any longer, or more solvable, than it was."""
-    best, worst = start_hops(stack.compile(as_given(fixed, stack)))
+    best, worst = start_hops(compile_tables(stack, as_given(fixed, stack)))
     return 0 if worst[0] == UNREACHABLE else max(min(min_hops, int(best[0])), 1)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pfl.core.dynamics import compile_tables
 from pfl.core.generate.retries import first_success
 from pfl.core.generate.terrain import Verdict
 from pfl.core.grid import Array
 from pfl.core.lakes import Lakes, in_row_order
 from pfl.core.layer import Layer
 from pfl.core.noise import Noise, fold
-from pfl.core.solve.routes import UNREACHABLE, start_hops
+from pfl.core.solve.routes import UNREACHABLE, reachable, start_hops
 from pfl.core.stack import Stack
 
 
@@ -28,9 +29,11 @@ class Placer:
         """Places every layer on generated terrains."""
         lakes, rows, bare = terrains, np.arange(len(keys)), True
         for layer in self.stack.layers:
-            reroutes = layer.implements("dynamics") and not layer.keeps_routes
+            reroutes = _reroutes(layer)
             if len(rows) and (layer.implements("place") or reroutes):
-                if bare or layer.keeps_routes or not layer.implements("place"):
+                if layer.valid_on_terrain:
+                    ok, lakes = self._attempt(layer, lakes, fold(keys[rows], 0), alone=False)
+                elif bare or layer.keeps_routes or not layer.implements("place"):
                     ok, lakes = self.place(layer, lakes, keys[rows])
                 else:
                     ok, lakes = self._place_paired(layer, lakes, terrains.tiles[rows], keys[rows])
@@ -65,8 +68,10 @@ class Placer:
             attempt_keys = fold(keys[failed[rows]], attempts)
             return self._attempt(layer, lakes._take(failed[rows]), attempt_keys, alone)
 
-        first, tiles = np.ones(len(failed), np.int64), lakes.tiles.shape[1]
-        winner[failed], others = first_success(again, first, self.tries, tiles)
+        first, size = np.ones(len(failed), np.int64), lakes.tiles.shape[1]
+        winner[failed], others = first_success(
+            again, first, self.tries, size * self.stack.for_routes.modes
+        )
         parts = [(np.flatnonzero(ok), placed), (failed[winner[failed] >= 0], others)]
         return winner, in_row_order(parts)
 
@@ -77,13 +82,29 @@ class Placer:
         verdict = Verdict(len(lakes), self.tally)
         for mask, reason in placed._rejections:
             verdict.fail(mask, reason)
-        if self.min_hops and not layer.keeps_routes and verdict.ok.any():
+        if self.min_hops and (layer.must_reach or not layer.keeps_routes) and verdict.ok.any():
             earlier = () if alone else self.stack.layers[: self.stack.layers.index(layer)]
-            best, worst = start_hops(Stack((*earlier, layer)).compile(placed))
-            remedy = f"ask {layer.name} for less, or use a larger lake"
-            verdict.fail(worst == UNREACHABLE, f"{layer.name} cut a start off its goals; {remedy}")
-            too_near = f"{layer.name} brought a goal nearer than min_hops; lower min_hops, {remedy}"
-            verdict.fail(best < self.min_hops, too_near)
+            if not layer.valid_on_terrain or any(map(_reroutes, earlier)):
+                self._judge(layer, Stack((*earlier, layer)), placed, verdict)
         if verdict.ok.all():
             return verdict.ok, replace(placed, _rejections=())
         return verdict.ok, placed._take(np.flatnonzero(verdict.ok))
+
+    def _judge(self, layer: Layer, in_force: Stack, placed: Lakes, verdict: Verdict) -> None:
+        tables = compile_tables(in_force.for_routes, placed)
+        remedy = f"ask {layer.name} for less, or use a larger lake"
+        if not layer.keeps_routes:
+            best, worst = start_hops(tables)
+            verdict.fail(worst == UNREACHABLE, f"{layer.name} cut a start off its goals; {remedy}")
+            too_near = f"{layer.name} brought a goal nearer than min_hops; lower min_hops, {remedy}"
+            if layer not in in_force.stateful:
+                verdict.fail(best < self.min_hops, too_near)
+        if letters := "".join(other.must_reach for other in in_force.layers):
+            visited = reachable(tables).reshape(len(placed), -1, tables.area).any(axis=1)
+            stranded = (placed.where(letters) & ~visited).any(axis=1)
+            verdict.fail(stranded, f"{layer.name} left a tile of {letters} out of reach; {remedy}")
+
+
+def _reroutes(layer: Layer) -> bool:
+    hooks = "dynamics", "board_in_mode"
+    return not layer.keeps_routes and any(map(layer.implements, hooks))

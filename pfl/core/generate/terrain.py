@@ -9,6 +9,7 @@ from pfl.core.generate.flood import flood
 from pfl.core.generate.settings import Placement, TerrainSettings
 from pfl.core.grid import GOAL, HOLE, ICE, START, TREE, Array, Shape
 from pfl.core.lakes import Lakes, painted
+from pfl.core.layer import Layer
 from pfl.core.noise import Noise, fold
 
 _NO_PATH = "a start could not reach a goal; lower hole_prob or tree_prob"
@@ -32,7 +33,7 @@ class Verdict:
 
 
 def draw_terrain(
-    settings: TerrainSettings, keys: Array, tally: Counter[str]
+    settings: TerrainSettings, landscaper: Layer | None, keys: Array, tally: Counter[str]
 ) -> tuple[Array, Lakes]:
     """Returns the (attempt,) mask of valid terrains, and those terrains."""
     shape, verdict = settings.shape, Verdict(len(keys), tally)
@@ -40,9 +41,14 @@ def draw_terrain(
     def noise(name: str) -> Noise:
         return Noise(keys, name, shape[0] * shape[1])
 
-    free = carve_shore(settings, noise("shore"))
-    if settings.tree_prob:
-        free = free & ~noise("trees").chance(settings.tree_prob)
+    tiles = np.full((len(keys), shape[0] * shape[1]), TREE, np.uint8)
+    if landscaper is not None:
+        tiles = _landscape(landscaper, shape, noise(landscaper.name + " terrain"), verdict)
+        free = tiles == ICE
+    else:
+        free = carve_shore(settings, noise("shore"))
+        if settings.tree_prob:
+            free = free & ~noise("trees").chance(settings.tree_prob)
     starts = _mark(settings.starts, free, noise("starts"), verdict)
     goals = _mark(settings.goals, free & ~starts, noise("goals"), verdict)
     holes = free & ~(starts | goals) & noise("holes").chance(settings.hole_prob)
@@ -52,12 +58,23 @@ def draw_terrain(
     if settings.min_hops > 1:
         verdict.fail(_any(starts & flood(goals, walkable, shape, settings.min_hops - 1)), _TOO_NEAR)
 
-    tiles = np.full(free.shape, TREE, np.uint8)
     for mask, code in ((free, ICE), (starts, START), (goals, GOAL), (holes, HOLE)):
         tiles = painted(tiles, mask, code)
     if settings.split:
         verdict.fail(is_test_layout(tiles, shape) != (settings.split == "test"), _WRONG_SPLIT)
     return verdict.ok, Lakes(tiles.compress(verdict.ok, axis=0), shape)
+
+
+def _landscape(layer: Layer, shape: Shape, noise: Noise, verdict: Verdict) -> Array:
+    ice = Lakes(np.full((len(verdict.ok), shape[0] * shape[1]), ICE, np.uint8), shape)
+    drawn = layer.draw_terrain(ice, noise)
+    if not isinstance(drawn, Lakes) or drawn.tiles.shape != ice.tiles.shape:
+        raise TypeError(f"{layer.name}.draw_terrain must return the lakes, got {drawn!r:.60}")
+    if drawn.data or not drawn.where("FTH").all():
+        raise ValueError(f"{layer.name}.draw_terrain may only paint T and H; use place for more")
+    for mask, reason in drawn._rejections:
+        verdict.fail(mask, reason)
+    return drawn.tiles
 
 
 def is_test_layout(tiles: Array, shape: Shape) -> Array:

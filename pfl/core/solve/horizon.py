@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pfl.core.grid import GOAL, START, Array
+from pfl.core.grid import GOAL, Array
 from pfl.core.solve.mdp import Mdp, on_nodes, on_states
 from pfl.core.solve.q_star import q_star
 from pfl.core.tables import Tables
@@ -17,12 +17,13 @@ _MAX_SWEEPS = 100_000
 def paying_for_goals(tables: Tables) -> Tables:
     """The same lakes, where the return is 1 for reaching a goal and 0 otherwise."""
     goals = tables.tiles == GOAL
-    return replace(tables, reward=goals.astype(np.float64), terminal=tables.terminal | goals)
+    reward, terminal = goals.astype(np.float64), tables.terminal | goals
+    return replace(tables, reward=reward, terminal=terminal, move_reward=None)
 
 
 def at_starts(values: Array, tables: Tables) -> Array:
     """(lake, state) -> (lake,), averaged over each lake's starts."""
-    return values.mean(axis=1, where=tables.tiles == START)
+    return values.mean(axis=1, where=tables.starts)
 
 
 def best_chances(tables: Tables, horizon: int | None) -> Array:

@@ -12,6 +12,7 @@ from pfl.core.solve.routes import hops_to
 from pfl.core.tables import Tables
 
 DENSE_NODES = 160  # above this, a sparse solve beats a dense one
+_SMALL_LOOP = 2048
 
 
 @dataclass(eq=False)
@@ -25,6 +26,7 @@ class Mdp:
     successor: Array  # (direction, lake, node) -> node
     pay: Array  # (direction, lake, node)
     slip: Array | None  # (action, direction, lake, node), or None if no tile slips
+    has_modes: bool = False
 
     @classmethod
     def of(cls, tables: Tables, nodes: int, gamma: float) -> Mdp:
@@ -39,16 +41,24 @@ class Mdp:
 
         successor, pay = np.full((4, lakes * nodes), nodes - 1), np.zeros((4, lakes * nodes))
         successor[:, slots], pay[:, slots] = node_of.take(ends), tables.reward.take(ends)
+        if tables.move_reward is not None:
+            pay[:, slots] += tables.move_reward.reshape(-1, 4).take(flat_states, axis=0).T
         slip = None
-        if tables.slip.is_random:
+        if tables.slip.varies:
+            slip = np.tile(np.eye(4)[..., None], lakes * nodes)
+            slip[..., slots] = np.moveaxis(tables.chances(flat_states), 0, 2)
+            slip = slip.reshape(4, 4, lakes, nodes)
+        elif tables.slip.is_random:
             codes = np.zeros(lakes * nodes, np.intp)
             codes[slots] = tables.tiles.take(flat_states)
             slip = np.moveaxis(tables.slip.by_code, 0, 2).take(codes.reshape(lakes, nodes), axis=2)
-        return cls(gamma, successor.reshape(4, lakes, nodes), pay.reshape(4, lakes, nodes), slip)
+        shape = 4, lakes, nodes
+        return cls(gamma, successor.reshape(shape), pay.reshape(shape), slip, tables.modes > 1)
 
     def subset(self, mask: Array) -> Mdp:
         slip = None if self.slip is None else self.slip.compress(mask, axis=2)
-        return Mdp(self.gamma, self.successor.compress(mask, 1), self.pay.compress(mask, 1), slip)
+        successor, pay = self.successor.compress(mask, 1), self.pay.compress(mask, 1)
+        return Mdp(self.gamma, successor, pay, slip, self.has_modes)
 
     @cached_property
     def _flat_successor(self) -> Array:
@@ -90,8 +100,9 @@ class Mdp:
         if self.slip is None:
             successor = np.take_along_axis(self._flat_successor, policy[None], axis=0)[0]
             return _sum_along_paths(successor, pay, self.gamma * ~stop)
-        solve = _solve_dense if policy.shape[1] <= DENSE_NODES else _solve_sparse
-        return solve(self._flat_successor, self.gamma * chances, pay)
+        if policy.shape[1] <= DENSE_NODES:
+            return _solve_dense(self._flat_successor, self.gamma * chances, pay)
+        return _solve_sparse(self._flat_successor, self.gamma * chances, pay, self.has_modes)
 
 
 def on_states(per_node: Array, live: Array) -> Array:
@@ -130,18 +141,29 @@ def _solve_dense(successor: Array, weights: Array, pay: Array) -> Array:
     return np.linalg.solve(system.reshape(lakes, nodes, nodes), pay[..., None])[..., 0]
 
 
-def _solve_sparse(successor: Array, weights: Array, pay: Array) -> Array:
+def _solve_sparse(successor: Array, weights: Array, pay: Array, has_modes: bool) -> Array:
     from scipy import sparse
+    from scipy.sparse.csgraph import connected_components
     from scipy.sparse.linalg import splu
 
     used = weights > 0
     rows = np.broadcast_to(np.arange(pay.size).reshape(pay.shape), used.shape)
     moves = sparse.csc_matrix((weights[used], (rows[used], successor[used])), (pay.size,) * 2)
+    order, ordering = np.arange(pay.size), "MMD_AT_PLUS_A"
+    if has_modes:
+        # Most modes never return. In the order of its loops the system is block triangular, which
+        # a symmetric ordering cannot see: on many modes, its factors would fill the memory.
+        loop_of = connected_components(moves, connection="strong")[1]
+        if np.bincount(loop_of).max() <= _SMALL_LOOP:
+            order, ordering = np.argsort(-loop_of, kind="stable"), "NATURAL"
+            moves = moves[order][:, order]
     # The system is diagonally dominant, so it needs no pivoting, and that keeps the fill low.
     factors = splu(
         sparse.identity(pay.size, format="csc") - moves,
-        permc_spec="MMD_AT_PLUS_A",
+        permc_spec=ordering,
         diag_pivot_thresh=0,
         options={"SymmetricMode": True},
     )
-    return np.asarray(factors.solve(pay.ravel())).reshape(pay.shape)
+    values = np.empty(pay.size)
+    values[order] = factors.solve(pay.ravel()[order])
+    return values.reshape(pay.shape)

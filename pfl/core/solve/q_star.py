@@ -7,7 +7,7 @@ import numpy as np
 
 from pfl.core.grid import Array
 from pfl.core.solve.mdp import DENSE_NODES, Mdp, on_states
-from pfl.core.solve.routes import UNREACHABLE
+from pfl.core.solve.routes import UNREACHABLE, reachable
 from pfl.core.tables import Tables
 
 _ACCURACY = 1e-9
@@ -17,13 +17,21 @@ _MAX_ROUNDS = 10_000
 
 
 def q_star(tables: Tables, gamma: float) -> Array:
-    """(lake, state, canonical action) optimal values; zeros at terminal states."""
+    """(lake, state, canonical action) optimal values; zeros at terminal states.
+
+    At gamma 1, states that no episode can visit may be worth -inf, or NaN where that is unsolved.
+    """
     q = np.zeros((*tables.tiles.shape, 4))
     for rows, nodes in _chunks(tables):
-        chunk = tables._take(rows)
+        chunk, unsolved = tables._take(rows), np.zeros((len(rows), 1))
+        if gamma == 1:
+            unsolved = _trap_values(chunk, nodes)
+            chunk.terminal |= unsolved != 0
         mdp, live = Mdp.of(chunk, nodes, gamma), ~chunk.terminal
         values = _undiscounted(mdp) if gamma == 1 else _discounted(mdp)
         q[rows] = on_states(np.moveaxis(mdp.backup(values), 0, 2), live)
+        if unsolved.any():
+            q[rows] += unsolved[..., None]
     return q
 
 
@@ -65,9 +73,7 @@ def _undiscounted(mdp: Mdp) -> Array:
     Where the agent can wander for ever at no pay, that counts as one more way to end, worth 0.
     """
     idle = _can_idle(mdp)
-    policy, hops = _heading_for(mdp, idle)
-    if (hops == UNREACHABLE).any():
-        raise _infinite("a state from which the episode can never end")
+    policy, _ = _heading_for(mdp, idle)
     seeking, within_reach = _seeking_the_prize(mdp)
     policy, stop = np.where(within_reach, seeking, policy), idle & ~within_reach
     stop |= idle & (mdp.evaluate(policy, stop) < 0)
@@ -88,6 +94,22 @@ def _undiscounted(mdp: Mdp) -> Array:
             return values
         policy, stop = proposal, stop & ~switch
     raise RuntimeError("Q* did not converge at gamma=1; use a lower gamma")
+
+
+def _trap_values(tables: Tables, nodes: int) -> Array:
+    """(lake, state): non-zero at paid states with no way to end, and at those that lead to one."""
+    mdp, live = Mdp.of(tables, nodes, 1.0), ~tables.terminal
+    traps = mdp.hops(_can_idle(mdp), _possible(mdp)) == UNREACHABLE
+    if not traps.any():
+        return np.zeros(live.shape)
+    if (on_states(traps, live) & reachable(tables)).any():
+        raise _infinite("a state from which the episode can never end")
+
+    def leading_to(targets: Array) -> Array:
+        return mdp.hops(targets, _possible(mdp)) < UNREACHABLE
+
+    only_costs = traps & ~leading_to(traps & (mdp.pay > 0).any(axis=0))
+    return on_states(np.select([only_costs, leading_to(traps)], [-np.inf, np.nan]), live)
 
 
 def _can_idle(mdp: Mdp) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pfl.core.grid import GOAL, START, Array
+from pfl.core.grid import GOAL, Array
 from pfl.core.tables import Tables
 
 UNREACHABLE = 2**30
@@ -22,20 +22,37 @@ def hops_to(targets: Array, successors: Array) -> Array:
     return search(targets.ravel(), edges).reshape(graphs, nodes)
 
 
-def hops_to_goal(tables: Tables) -> Array:
-    """(lake, state) fewest moves to a goal, or UNREACHABLE."""
+def possible_moves(tables: Tables) -> Array:
+    """(lake, state, direction) -> state: `next_state`, less the moves that no action can cause."""
     own = np.arange(tables.tiles.shape[1], dtype=np.int32)[:, None]
     usable = ~tables.terminal[..., None]
-    possible = tables.slip.by_code.sum(axis=1) > 0  # (tile code, direction), under any action
-    if not possible.all():
+    if tables.slip.varies:
+        usable = usable & tables.chances().any(axis=2)
+    elif not (possible := tables.slip.by_code.any(axis=1)).all():  # (tile code, direction)
         usable = usable & possible[tables.tiles]
-    successors = own + (tables.next_state - own) * usable
-    return hops_to(tables.tiles == GOAL, successors)
+    return own + (tables.next_state - own) * usable
+
+
+def hops_to_goal(tables: Tables) -> Array:
+    """(lake, state) fewest moves to a goal, or UNREACHABLE."""
+    return hops_to(tables.tiles == GOAL, possible_moves(tables))
+
+
+def reachable(tables: Tables) -> Array:
+    """(lake, state) mask of the states that an episode can visit."""
+    seen = tables.starts
+    origins = np.arange(0, seen.size, seen.shape[1])[:, None, None]
+    moves, frontier = (possible_moves(tables) + origins).reshape(-1, 4), np.flatnonzero(seen)
+    while frontier.size:
+        ahead = moves.take(frontier, axis=0).ravel()
+        frontier = np.unique(ahead.compress(~seen.take(ahead)))
+        seen.put(frontier, True)
+    return seen
 
 
 def start_hops(tables: Tables) -> tuple[Array, Array]:
     """(lake,) hops to the nearest goal, from the best and from the worst start."""
-    hops, starts = hops_to_goal(tables), tables.tiles == START
+    hops, starts = hops_to_goal(tables), tables.starts
     worst = np.where(starts.any(axis=1), (hops * starts).max(axis=1), UNREACHABLE)
     return hops.min(axis=1, where=starts, initial=UNREACHABLE), worst
 

@@ -1,0 +1,72 @@
+"""Draws the slips of many agents at once."""
+
+from bisect import bisect_right
+
+import numpy as np
+
+from pfl.core.grid import Array
+from pfl.core.slips import OUTCOME_DIRECTIONS, Slips, cuts_of
+from pfl.core.tables import Tables
+
+_BINS = 1024
+_UNSETTLED = 4
+_DRAWN_AHEAD = 2**15
+
+
+def directions_by(uniforms: Array, tables: Tables, places: Array, actions: Array) -> Array:
+    """With one uniform per agent bound to it, this is a `luck` for `step`."""
+    chances = tables.slip.for_actions(tables.tiles.take(places), places // tables.area, actions)
+    chances = np.take_along_axis(chances, OUTCOME_DIRECTIONS[actions], axis=-1)
+    return (actions - 1 + (cuts_of(chances) <= uniforms[..., None]).sum(axis=-1)) & 3
+
+
+class SlipSampler:
+    """Looks a direction up by (tile, action, random bin of the unit interval).
+
+    The few bins that straddle two outcomes are settled with a full uniform, so chances stay exact.
+    """
+
+    def __init__(self) -> None:
+        self._slip: Slips | None = None
+        self._generator: np.random.Generator | None = None
+        self._bins: Array = np.zeros(0, np.uint16)
+
+    def directions(
+        self, generator: np.random.Generator, tables: Tables, places: Array, actions: Array
+    ) -> Array:
+        """With a generator bound to it, this is the `luck` of `step`."""
+        if tables.slip.varies:
+            return directions_by(generator.random(places.shape), tables, places, actions)
+        if tables.slip is not self._slip:
+            self._slip, self._lookup = tables.slip, _direction_table(tables.slip)
+            self._cuts = {code: cuts.tolist() for code, cuts in tables.slip.cuts.items()}
+        keys = np.multiply(tables.tiles.take(places), 4, dtype=np.int32)
+        keys += actions.astype(np.int32)
+        keys *= _BINS
+        keys += self._next_bins(len(keys), generator)
+        directions = self._lookup.take(keys)
+        for agent in (directions == _UNSETTLED).nonzero()[0].tolist():
+            row, chosen_bin = divmod(keys.item(agent), _BINS)
+            code, action = divmod(row, 4)
+            uniform = (chosen_bin + generator.random()) / _BINS
+            directions[agent] = (action - 1 + bisect_right(self._cuts[code][action], uniform)) & 3
+        return directions
+
+    def _next_bins(self, count: int, generator: np.random.Generator) -> Array:
+        if generator is not self._generator or len(self._bins) < count:
+            # Whole words cost a fraction of what small integers do.
+            words = generator.integers(0, 2**64, max(count, _DRAWN_AHEAD) // 4 + 1, np.uint64)
+            self._generator, self._bins = generator, words.view(np.uint16) & np.uint16(_BINS - 1)
+        bins, self._bins = self._bins[:count], self._bins[count:]
+        return bins
+
+
+def _direction_table(slip: Slips) -> Array:
+    table = np.tile(np.arange(4, dtype=np.uint8)[:, None], (128, 1, _BINS))
+    edges = np.arange(_BINS + 1)[:, None] / _BINS
+    for code, cuts in slip.cuts.items():
+        lowest = (edges[:-1] >= cuts[:, None]).sum(axis=2)  # (action, bin) outcomes
+        highest = (edges[1:] > cuts[:, None]).sum(axis=2)
+        directions = np.take_along_axis(OUTCOME_DIRECTIONS, lowest, axis=1)
+        table[code] = np.where(lowest == highest, directions, _UNSETTLED)
+    return table.ravel()
