@@ -119,6 +119,7 @@ class ProceduralFrozenLakeEnv(Shortcut):
         coin_reward: float = 0.1,
         thin_ice_count: int = 0,
         terrain: str = "lake",
+        observe_last_step: bool = False,
         **unknown: Any,
     ) -> None:
         for name in unknown:
@@ -185,6 +186,7 @@ class ProceduralFrozenLakeEnv(Shortcut):
         stack(w.RegenerateOnReset, every, every=every, num_maps=num_maps, first_map=first_map)
         stack(w.GridObservation, observation == "grid", fog=observe_fog)
         stack(w.EgocentricObservation, observation == "egocentric", fog=observe_fog)
+        stack(w.ObserveLastStep, checks.flag("observe_last_step", observe_last_step))
         super().__init__(env)
 
     fog_of_war = _from_core("fog_of_war")

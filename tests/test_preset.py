@@ -49,6 +49,12 @@ EFFECTS = {
     "num_maps": ({"regenerate_on_reset": True}, 3),
     "first_map": ({"regenerate_on_reset": True}, 3),
     "observation": ({}, "grid"),
+    "key_and_door": ({}, True),
+    "coin_count": ({}, 2),
+    "coin_reward": ({"coin_count": 4}, 0.5),
+    "thin_ice_count": ({}, 2),
+    "terrain": ({}, "maze"),
+    "observe_last_step": ({}, True),
     "observe_fog": ({"observation": "egocentric"}, True),
 }
 

@@ -81,7 +81,7 @@ class LakeEnv(gym.Env[Any, Any]):
         play.mark(state)
         if not self._ready:
             self._resume()
-        return (state, {}) if self._plain else self._report()
+        return (state, {}) if self._plain else self._report(-1, 0.0)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         # The hot path: no NumPy, and no call that can be avoided.
@@ -106,7 +106,7 @@ class LakeEnv(gym.Env[Any, Any]):
             play.mark(state, before, direction)
         if self._plain:
             return state, reward, terminated, False, {}
-        observation, info = self._report()
+        observation, info = self._report(action, reward)
         return observation, reward, terminated, False, info
 
     def render(self) -> Any:
@@ -279,17 +279,20 @@ class LakeEnv(gym.Env[Any, Any]):
         if self._play.number is None:
             raise gym.error.ResetNeeded("call reset() first")
         stack, tables = self.world.stack, self._loaded().tables
-        extras = tables.infos or stack.lake_informers or stack.observer
+        extras = tables.infos or stack.lake_informers or stack.observes
         self._plain = not extras and tables.observation is None and self.render_mode != "human"
         self._ready = True
 
-    def _report(self) -> tuple[Any, dict[str, Any]]:
+    def _report(self, action: int, reward: float) -> tuple[Any, dict[str, Any]]:
         """The observation and the info."""
         play, state = self._play, self._s
         info, stack = play.info(state), play.world.stack
         if self._screen.render_mode == "human":
             self.render()
-        if stack.observer is not None:
-            return stack.observe(play.view(np.array([state])))[0], info
+        if stack.observes:
+            view = play.view(np.array([state]))
+            if stack.reads_last_step:
+                view.last_action, view.last_reward = np.array([action]), np.array([reward])
+            return stack.observe(view)[0], info
         seen = play.tables.observation
         return state if seen is None else seen[play.origin + state], info

@@ -63,6 +63,7 @@ class Layer(Shortcut, RecordConstructorArgs):
         mode_count: How many modes the layer has. Episodes begin in mode 0.
         defines_observation: Whether the layer decides what the agent sees. One layer at most.
         reads_hidden: Whether `observe` needs `view.hidden`.
+        reads_last_step: Whether `observe` or `features` needs `view.last_action` or its reward.
         forgets_trail: Whether every reset clears the trail that `hide` reads.
         episodes_per_lake: How often `choose_lakes` is asked.
     """
@@ -78,6 +79,7 @@ class Layer(Shortcut, RecordConstructorArgs):
     mode_count: int = 1
     defines_observation: ClassVar[bool] = False
     reads_hidden: bool = False
+    reads_last_step: ClassVar[bool] = False
     forgets_trail: bool = False
     episodes_per_lake: int = 1
 
@@ -181,6 +183,14 @@ class Layer(Shortcut, RecordConstructorArgs):
         self, shape: Shape, letters: str, goal_range: tuple[float, float], shared: bool
     ) -> gym.Space[Any]:
         """The space of `observe`, given the stack's letters and whether agents share the lake."""
+        raise NotImplementedError
+
+    def features(self, view: View) -> Array:
+        """(agent, k) values to put after the observation, which becomes a flat float32 vector."""
+        raise NotImplementedError
+
+    def feature_bounds(self, agents: int | None) -> list[tuple[float, float]]:
+        """The least and the most of each of the `features`, given how many share the lake."""
         raise NotImplementedError
 
     # Describing one lake.

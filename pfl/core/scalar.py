@@ -146,11 +146,11 @@ class ScalarLake:
             info[name] = table[self.origin + state].copy()
         return info
 
-    def view(self, states: Array, trails: Any = slice(None), *company: Any) -> View:
+    def view(self, states: Array, trails: Any = slice(None), company: Any = None) -> View:
         tables, trail = self.load(), None
         if self.trail is not None:
             trail = np.frombuffer(self.trail, np.uint8).reshape(self._trails, -1)[trails]
-        return View(tables.lakes.tables, np.full(len(states), self.row), states, trail, *company)
+        return View(tables.lakes.tables, np.full(len(states), self.row), states, trail, company)
 
     def _new_prefetcher(self) -> Prefetcher:
         self._prefetcher = Prefetcher(self.world, [self.world.map_seed])

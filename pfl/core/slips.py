@@ -125,7 +125,7 @@ class Slips:
 
 
 def cuts_of(chances: Array) -> Array:
-    """(..., outcome) chances -> (..., 3) cuts: the outcome is how many of them a uniform reaches."""
+    """(..., outcome) chances -> (..., 3) cuts. The outcome is how many a uniform reaches."""
     remaining = np.cumsum(chances[..., ::-1], axis=-1)[..., 2::-1]
     # Rounding must never select an outcome that has no chance.
     return np.where(remaining > 0, chances.cumsum(axis=-1)[..., :3], 2.0)

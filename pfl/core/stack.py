@@ -25,6 +25,9 @@ class Stack:
         self.hiders = self.having("hide")
         self.lake_informers = self.having("lake_info")
         self.observer = next(iter(self.having("observe")), None)
+        self.featurers = self.having("features")
+        self.observes = bool(self.observer or self.featurers)  # more than an index
+        self.reads_last_step = any(layer.reads_last_step for layer in self.layers)
         self.chooser = next(iter(self.having("choose_lakes")), None)
         self.landscaper = next(iter(self.having("draw_terrain")), None)
         self.looks = {k: look for layer in self.layers for k, look in layer.looks.items()}
@@ -107,11 +110,16 @@ class Stack:
         return np.logical_or.reduce(masks) if masks else None
 
     def observe(self, view: View) -> Array:
-        assert self.observer is not None
         view.letters = self.letters
         if self.observes_hidden:
             view.hidden = self.hidden(view)
-        return self.observer.observe(view)
+        seen = self.observer.observe(view) if self.observer else view.index.astype(np.int64)
+        if not self.featurers:
+            return seen
+        if self.observer is None:
+            seen = seen[:, None] == np.arange(self.modes * math.prod(view.shape))
+        features = [layer.features(view) for layer in self.featurers]
+        return np.concatenate([seen.reshape(len(seen), -1), *features], axis=1, dtype=np.float32)
 
     def lake_info(self, lake: Lake) -> dict[str, Any]:
         info: dict[str, Any] = {}

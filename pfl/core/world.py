@@ -166,10 +166,22 @@ class World:
 
     def space(self) -> gym.Space[Any]:
         """One agent's observation space."""
-        if self.stack.observer is None:
-            return gym.spaces.Discrete(self.states)
-        shared = self.agents is not None
-        return self.stack.observer.space(self.shape, self.stack.letters, self.goal_range, shared)
+        stack, shared = self.stack, self.agents is not None
+        space: gym.Space[Any] = gym.spaces.Discrete(self.states)
+        if stack.observer is not None:
+            space = stack.observer.space(self.shape, stack.letters, self.goal_range, shared)
+        if not stack.featurers:
+            return space
+        box = isinstance(space, gym.spaces.Box)
+        if stack.observer and (not box or (space.dtype == np.uint8 and len(space.shape or ()) > 2)):
+            raise ValueError(
+                f"{stack.featurers[0].name} adds to the observation as a flat vector, which would "
+                f"spoil that of {stack.observer.name}; use another observation"
+            )
+        flat: Any = gym.spaces.flatten_space(space)
+        bounds = np.concatenate([layer.feature_bounds(self.agents) for layer in stack.featurers])
+        low, high = np.concatenate([np.stack([flat.low, flat.high], 1), bounds], dtype=np.float32).T
+        return gym.spaces.Box(low, high)
 
     def check_room(self, count: int, what: str, space: gym.Space[Any]) -> None:
         """Refuses more envs or agents than the limits allow, before anything is allocated."""

@@ -12,7 +12,7 @@ import numpy as np
 from pfl.core.grid import GOAL, START
 from pfl.core.scalar import ScalarLake
 from pfl.core.scene import Scene
-from pfl.core.view import View
+from pfl.core.view import Company, View
 from pfl.core.world import World
 from pfl.multi_agent.collisions import blocked_agents, start_positions
 from pfl.multi_agent.payoffs import consume_goals
@@ -79,7 +79,7 @@ class Agents:
         """The observations and the infos of `agents`."""
         play, tables = self.play, self.play.tables
         states = list(map(self.positions.__getitem__, agents))
-        if self.stack.observer is not None:
+        if self.stack.observes:
             seen: Any = self.stack.observe(self.view(agents))
         elif tables.observation is not None:
             seen = [np.int64(tables.observation[play.origin + state]) for state in states]
@@ -91,14 +91,11 @@ class Agents:
     def view(self, agents: list[int]) -> View:
         if self.play.number is None:
             raise gym.error.ResetNeeded("call reset() first")
-        tiles, watchers = self.play.world.tiles, np.array(agents)
-        positions, playing = np.array(self.positions), ~np.array(self.done)
-        occupants = np.bincount(positions[playing], minlength=tiles)
-        states, others = positions[watchers], np.tile(occupants > 0, (len(agents), 1))
-        others[np.arange(len(agents)), states] = occupants[states] > playing[watchers]
-        unclaimed = np.ones(tiles, bool)
-        unclaimed[list(self._claimed)] = False
-        return self.play.view(states, np.take(self._trails, watchers), unclaimed, others)
+        watchers, positions = np.array(agents), np.array([self.positions])
+        claimed = np.zeros((1, self.play.world.tiles), bool)
+        claimed[0, list(self._claimed)] = True
+        company = Company(positions, ~np.array([self.done]), claimed, 0 * watchers, watchers)
+        return self.play.view(positions[0, watchers], np.take(self._trails, watchers), company)
 
     def scene(self) -> Scene:
         hidden: Any = self.stack.hidden(self.view(list(range(self.count))))

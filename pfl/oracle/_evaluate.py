@@ -103,6 +103,9 @@ def evaluate(
     if world.stack.observes_hidden and not isinstance(policy, Expert):
         why_sampled = "the observation has memory (fog)"
 
+    if world.stack.reads_last_step and not isinstance(policy, Expert):
+        why_sampled = "the observation has memory (the last step)"
+
     parts: list[tuple[Array, ...]] = []
     for batch, lakes in world.batches(numbers):
         goals_and_pay = paying_for_goals(lakes.tables), lakes.tables
@@ -134,7 +137,7 @@ def policy_table(policy: Any, chances: Chances, world: World, tables: Tables) ->
     else:
         table = np.zeros((*tables.tiles.shape, 4))
         lakes, states = np.nonzero(~tables.terminal)
-        if world.stack.observer is None:
+        if not world.stack.observes:
             seen = states if tables.observation is None else tables.observation[lakes, states]
             distinct, inverse = np.unique(seen, return_inverse=True)
             table[lakes, states] = _asked_twice(chances, distinct)[inverse]

@@ -70,6 +70,8 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         self._lakes: dict[int, Lake] = {}
         self._lake_infos = LakeInfos(count)
         self._last_actions = np.full(count, -1) if self.render_mode else None
+        # Each env's last action, in its own terms, and the reward for it.
+        self._last_step = (np.zeros(count, np.int64), np.zeros(count))
         watched = self._stack.observes_hidden or (self._stack.hiders and self.render_mode)
         self._trail = np.zeros((count, world.tiles), np.uint8) if watched else None
 
@@ -125,6 +127,8 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             extend_trails(self._trail, envs, tables, before[envs], moved, envs)
         if self._last_actions is not None:
             self._last_actions[:] = moved.action
+        if self._stack.reads_last_step:
+            self._last_step = actions.copy(), rewards.copy()
 
         if mode is AutoresetMode.NEXT_STEP and idle.size:
             terminated[idle] = truncated[idle] = False
@@ -218,6 +222,8 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         self._deadline[envs] = self._clock + self._time_limit
         if self._last_actions is not None:
             self._last_actions[envs] = -1
+        if self._stack.reads_last_step:
+            self._last_step[0][envs], self._last_step[1][envs] = -1, 0.0
         if self._trail is not None:
             if self._stack.clears_trail(seeded=False):
                 self._trail[envs] = 0
@@ -232,8 +238,11 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
     def _observe(self, envs: Any = slice(None)) -> Array:
         if self.render_mode == "human":
             self.render()
-        if self._stack.observer is not None:
-            return self._stack.observe(self._view(envs))
+        if self._stack.observes:
+            view = self._view(envs)
+            if self._stack.reads_last_step:
+                view.last_action, view.last_reward = (last[envs] for last in self._last_step)
+            return self._stack.observe(view)
         if (seen := self._prefetcher.lakes.tables.observation) is not None:
             return seen.take(self._origin[envs] + self._state[envs]).astype(np.int64)
         return self._state[envs].astype(np.int64)
@@ -271,5 +280,5 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         assert self._last_actions is not None
         view, action = self._view(slice(env, env + 1)), int(self._last_actions[env])
         hidden = self._stack.hidden(view)
-        agent = int(view.state[0]), None if action < 0 else action
+        agent = int(self._state[env]), None if action < 0 else action
         return lake.scene((agent,), None if hidden is None else hidden[0])

@@ -10,6 +10,8 @@ from pfl.wrappers.grid_observation import GridObservation
 from pfl.wrappers.key_and_door import KeyAndDoor
 from pfl.wrappers.maze import Maze
 from pfl.wrappers.mirror_ice import MirrorIce
+from pfl.wrappers.observe_agent import ObserveAgent
+from pfl.wrappers.observe_last_step import ObserveLastStep
 from pfl.wrappers.permute_actions import PermuteActions
 from pfl.wrappers.permute_observations import PermuteObservations
 from pfl.wrappers.regenerate_on_reset import RegenerateOnReset
@@ -29,6 +31,8 @@ __all__ = [
     "KeyAndDoor",
     "Maze",
     "MirrorIce",
+    "ObserveAgent",
+    "ObserveLastStep",
     "PermuteActions",
     "PermuteObservations",
     "RegenerateOnReset",

@@ -60,7 +60,7 @@ def test_undiscounted_values_are_the_limit_of_discounted_ones(settings):
 
 
 @pytest.mark.parametrize(
-    ("board", "step", "cause"), [(["SFG"], 0.1, "a loop that pays"), (["SGTF"], -0.1, "never end")]
+    ("board", "step", "cause"), [(["SFG"], 0.1, "a loop that pays"), (["STFG"], -0.1, "never end")]
 )
 def test_infinite_values_are_refused(board, step, cause):
     with pytest.raises(ValueError, match=f"infinite.*{cause}"):
