@@ -1,16 +1,13 @@
 """A task: one lake, a step limit and a seed, and the row that stores them."""
 
-import difflib
-import inspect
 import json
-import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from pfl import oracle
@@ -24,18 +21,16 @@ from pfl.core.env import LakeEnv
 from pfl.core.grid import ACTION_NAMES, CORE_LETTERS
 from pfl.core.solve.routes import UNREACHABLE, hops_to_goal
 from pfl.core.wrapped import core_of
+from pfl.llm._columns import (
+    NEW_SETTINGS,
+    check_other_boards,
+    filled_columns,
+    ignored_rules,
+    settings_in,
+)
 from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS
 from pfl.llm._seeded_boards import seeded_board
-from pfl.preset import ProceduralFrozenLakeEnv, setting_names
-
-ROW_VERSION = 1
-TERRAIN_SETTINGS = frozenset(inspect.signature(LakeEnv).parameters)
-# A task is one lake, and its observation is the text.
-UNUSED_SETTINGS = frozenset(
-    ("regenerate_on_reset", "num_maps", "first_map", "observation", "observe_fog")
-)
-LAYER_SETTINGS = frozenset(setting_names()) - TERRAIN_SETTINGS - UNUSED_SETTINGS
-DEFINING_COLUMNS = LAYER_SETTINGS | {"board", "blueprint", "seed", "size", "p", "max_steps"}
+from pfl.preset import ProceduralFrozenLakeEnv
 
 
 @dataclass(frozen=True)
@@ -69,32 +64,19 @@ class Task:
         Values may be text, as in a CSV file. `hops`, `shortest_path` and `best_success` are
         worked out again, and other columns are ignored.
         """
-        given = _filled(row)
-        if values.to_int("version", given.get("version", ROW_VERSION)) > ROW_VERSION:
-            raise ValueError(f"this row has version {given['version']}; upgrade pfl to read it")
-        seed = _whole(given, "seed", 42, 0, MAX_SEED)
-        board = _board(given, seed)
-        side = max(len(board), len(board[0]))
-        settings = {n: typed_setting(n, given[n]) for n in sorted(LAYER_SETTINGS & given.keys())}
-        if settings.get("is_slippery") is False:
-            del settings["is_slippery"]
-        task = cls(
-            board=board,
-            max_steps=_whole(given, "max_steps", max(2 * side, 16), 1, MAX_TASK_STEPS),
-            seed=seed,
-            task_id=_task_id(given, f"seed-{seed}"),
-            settings=settings,
-            blueprint=_blueprint(given.get("blueprint", {}), board),
-        )
-        if not set("".join(board)) <= set(CORE_LETTERS):
-            core_of(task.make_env()).lake  # noqa: B018  (refuses a letter that means nothing)
-        _check_settings(tuple(settings.items()))
-        return task
+        given = filled_columns(row)
+        for warning in ignored_rules(given):
+            warnings.warn(warning, stacklevel=2)
+        return task_of(given)
 
     def to_row(self, *, flat: bool = False) -> dict[str, Any]:
-        """JSON-ready values. With `flat`, the blueprint is JSON text, as tables need it."""
+        """The task as JSON-ready values, from which `from_row` rebuilds it.
+
+        Put it wherever another harness keeps a sample's data. With `flat`, the blueprint is JSON
+        text, as tables need it.
+        """
         row = {
-            "version": ROW_VERSION,
+            "version": 2 if NEW_SETTINGS & self.settings.keys() else 1,
             "task_id": self.task_id,
             "board": list(self.board),
             "max_steps": self.max_steps,
@@ -138,48 +120,44 @@ class Task:
     def _solution(self) -> tuple[tuple[str, ...] | None, float]:
         env = self.make_env()
         env.reset(seed=self.seed)
-        return _shortest_path(core_of(env)), oracle.best_success(env)
+        route = shortest_route(core_of(env))
+        path = None if route is None else tuple(direction for direction, _ in route)
+        return path, oracle.best_success(env)
 
 
-def _shortest_path(core: LakeEnv) -> tuple[str, ...] | None:
+def task_of(given: Mapping[str, Any]) -> Task:
+    """The task in a row's `filled_columns`."""
+    seed = _whole(given, "seed", 42, 0, MAX_SEED)
+    board = _board(given, seed)
+    side = max(len(board), len(board[0]))
+    settings = {n: typed_setting(n, given[n]) for n in settings_in(given)}
+    if settings.get("is_slippery") is False:
+        del settings["is_slippery"]
+    task = Task(
+        board=board,
+        max_steps=_whole(given, "max_steps", max(2 * side, 16), 1, MAX_TASK_STEPS),
+        seed=seed,
+        task_id=_task_id(given, f"seed-{seed}"),
+        settings=settings,
+        blueprint=_blueprint(given.get("blueprint", {}), board),
+    )
+    if not set("".join(board)) <= set(CORE_LETTERS):
+        core_of(task.make_env()).lake  # noqa: B018  (refuses a letter that means nothing)
+    _check_settings(tuple(settings.items()))
+    return task
+
+
+def shortest_route(core: LakeEnv) -> list[tuple[str, int]] | None:
+    """Each move's direction and the tile that it ends on, from where the player stands."""
     tables, state = core.lake.tables, core.s
-    hops, path = hops_to_goal(tables)[0], []
+    hops, route = hops_to_goal(tables)[0], []
     if hops[state] == UNREACHABLE:
         return None
     while hops[state]:
         direction = hops[tables.next_state[0, state]].argmin()
-        state = tables.next_state[0, state, direction]
-        path.append(ACTION_NAMES[direction])
-    return tuple(path)
-
-
-def _filled(row: Mapping[str, Any]) -> dict[str, Any]:
-    """The row's non-empty values, as plain Python."""
-    if not isinstance(row, Mapping):
-        checks.refuse("a task", row, "a row of names and values")
-    if isinstance(row.get("extra_info"), Mapping):  # How rLLM stores a row for verl.
-        row = row["extra_info"]
-    given = {}
-    for name, value in row.items():
-        _check_column(str(name), "board" in row)
-        if isinstance(value, np.ndarray | np.generic):
-            value = value.tolist()
-        if not (values.is_none(value) or (isinstance(value, float) and math.isnan(value))):
-            given[name] = value
-    for name in ("seed", "size", "p"):
-        if "board" not in given and name in row and name not in given:
-            raise ValueError(f"{name} is empty, and the row has no board to do without it")
-    return given
-
-
-@lru_cache(maxsize=256)
-def _check_column(name: str, has_board: bool) -> None:
-    """Refuses a column that was surely meant to change the task, and would not."""
-    if name in TERRAIN_SETTINGS and not has_board:
-        raise ValueError(f"{name} has no effect in a row; give a board, or seed, size and p")
-    if name not in DEFINING_COLUMNS | TERRAIN_SETTINGS:
-        for close in difflib.get_close_matches(name[:100].lower(), DEFINING_COLUMNS, 1, 0.8):
-            raise ValueError(f"unknown column {name!r}: did you mean {close!r}?")
+        state = int(tables.next_state[0, state, direction])
+        route.append((ACTION_NAMES[direction], state))
+    return route
 
 
 @lru_cache(maxsize=256)
@@ -194,7 +172,9 @@ def _whole(given: Mapping[str, Any], name: str, default: int, low: int, high: in
 def _board(given: Mapping[str, Any], seed: int) -> tuple[str, ...]:
     if "board" not in given:
         ice_prob = checks.probability("p", values.to_float("p", given.get("p", 0.8)))
-        return seeded_board(seed, _whole(given, "size", 4, 2, MAX_TASK_SIDE), ice_prob)
+        seeded = seeded_board(seed, _whole(given, "size", 4, 2, MAX_TASK_SIDE), ice_prob)
+        check_other_boards(given, seeded)
+        return seeded
     board = given["board"]
     if isinstance(board, str) and board.lstrip().startswith("["):
         board = parse_document(board, ".yaml", "board")  # A list, as pandas writes it into a cell.

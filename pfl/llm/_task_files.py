@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -15,9 +16,17 @@ from pfl._io.atomic import check_free, replacing
 from pfl._io.documents import parse_document
 from pfl._io.extras import require
 from pfl._io.text import read_text
+from pfl.core import checks
 from pfl.core.limits import MAX_FILE_BYTES
+from pfl.llm._columns import (
+    DEFINING_COLUMNS,
+    LAKE_COLUMNS,
+    NEW_SETTINGS,
+    filled_columns,
+    ignored_rules,
+)
 from pfl.llm._limits import MAX_TASKS
-from pfl.llm._task import DEFINING_COLUMNS, Task
+from pfl.llm._task import Task, task_of
 
 Rows = Iterator[tuple[str, Any]]  # (where in the file, row)
 
@@ -35,16 +44,21 @@ def read_tasks(path: str | os.PathLike[str], limit: int | None = None) -> list[T
         raise ValueError(f"{path} is a folder; give a task file, such as {path / 'test.jsonl'}")
     if path.suffix.lower() not in _READERS:
         raise ValueError(f"{path}: a task file's name must end in {', '.join(_READERS)}")
+    limit = None if limit is None else min(checks.integer("limit", limit), MAX_TASKS + 1)
     tasks: list[Task] = []
+    ignored: dict[str, str] = {}
     for place, row in islice(_READERS[path.suffix.lower()](path), limit):
         if len(tasks) == MAX_TASKS:
             raise ValueError(f"{path} has more than the limit of {MAX_TASKS:,} tasks")
         try:
-            tasks.append(Task.from_row(row))
-            if not {*DEFINING_COLUMNS, "extra_info"} & row.keys():
+            tasks.append(task_of(given := filled_columns(row)))
+            if not LAKE_COLUMNS & given.keys():
                 raise ValueError("this is no task: it needs a board, or seed, size and p")
         except ValueError as error:
             raise ValueError(f"{path}: {place}: {error}") from None
+        ignored = dict.fromkeys(ignored_rules(given), place) | ignored
+    for warning, place in ignored.items():
+        warnings.warn(f"{path}: {place}: {warning}", stacklevel=2)
     if not tasks:
         raise ValueError(f"{path} holds no tasks")
     return tasks
@@ -115,12 +129,12 @@ def _csv_rows(path: Path) -> Rows:
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         names = [_column_name(cell) for cell in next(reader)]
-        for name in DEFINING_COLUMNS:
+        for name in DEFINING_COLUMNS | LAKE_COLUMNS | NEW_SETTINGS - {"terrain"}:
             if names.count(name) > 1:
                 raise csv.Error(f"the column {name!r} is given twice")
         named = max(index for index, name in enumerate(names) if name) + 1
         for cells in reader:
-            if not "".join(cells).strip() or cells[0].lstrip().startswith("#"):
+            if not "".join(cells).strip() or _is_comment(cells, names[:named]):
                 continue
             if len(cells) < named or "".join(cells[named:]).strip():
                 raise csv.Error(
@@ -132,13 +146,31 @@ def _csv_rows(path: Path) -> Rows:
         raise ValueError(f"{path}: line {skipped + reader.line_num}: {error}") from None
 
 
+def _is_comment(cells: list[str], names: list[str]) -> bool:
+    """A `#` also begins names, such as `#1`. Before a board, a seed or a space, it is a comment."""
+    first = cells[0].strip()
+    if not first.startswith("#"):
+        return False
+    if names[0] in DEFINING_COLUMNS or len(cells) < len(names) or not "".join(cells[1:]).strip():
+        return True
+    if re.fullmatch(r"# ?\d+", first):
+        return False
+    try:
+        task_of(filled_columns(dict(zip(names, cells, strict=False))))
+    except ValueError:
+        return True
+    return not first[1:2].strip()
+
+
 def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
     """The line and the delimiter that give the most known columns. Anything above is a title."""
 
     def known_columns(candidate: tuple[int, str]) -> int:
         line = lines[candidate[0]]
-        cells = [] if line.startswith("#") else line.split(candidate[1])
-        return len(DEFINING_COLUMNS.intersection(map(_column_name, cells)))
+        cells = line.split(candidate[1])
+        if line.startswith("#") and cells[0] != "#":  # Alone, it heads the rows' numbers.
+            return 0
+        return len((DEFINING_COLUMNS | LAKE_COLUMNS).intersection(map(_column_name, cells)))
 
     candidates = [(n, mark) for n in range(min(len(lines), _HEADER_WITHIN)) for mark in ",;\t|"]
     best = max(candidates, key=known_columns, default=None)

@@ -11,8 +11,9 @@ from pfl.core.grid import Shape
 from pfl.core.lake import Lake
 from pfl.core.solve.routes import start_hops
 from pfl.core.wrapped import core_of
+from pfl.llm._columns import LAYER_SETTINGS
 from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS, MAX_TASKS
-from pfl.llm._task import LAYER_SETTINGS, UNUSED_SETTINGS, Task
+from pfl.llm._task import Task
 from pfl.preset import ProceduralFrozenLakeEnv
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -28,7 +29,14 @@ _NOT_FOR_TASKS = {
     "split": "both splits are made",
     "map_seed": "use seed",
     "max_episode_steps": "use max_steps",
-    **dict.fromkeys(UNUSED_SETTINGS, "each task is one lake, seen as text"),
+    **dict.fromkeys(
+        ("regenerate_on_reset", "num_maps", "first_map", "maps", "map_weights"),
+        "each task is one lake",
+    ),
+    **dict.fromkeys(
+        ("observation", "observe_fog", "observe_last_step", "view_radius"),
+        "a task is seen as text",
+    ),
 }
 
 

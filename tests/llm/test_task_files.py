@@ -61,6 +61,19 @@ def test_boards_in_a_cell(tmp_path, cell):
         ("a.csv", "seed,Seed\n1,2\n", r"given twice"),
         ("a.csv", "seed,p\n1,\n", r"line 2: p is empty"),
         ("a.csv", "1,4,0.8\n", r"no header"),
+        ("a.csv", "id,board,seed\na,SG,1\nb,,2\n", r"line 3: board is empty"),
+        ("a.csv", "id,board,max_steps\na,SG,5\nTotal,,5\n", r"line 3: board is empty"),
+        ("a.csv", "id,seed,size\na,1,4\nb,2,4\nTotal,3,8\n", r"line 4: 'Total' is a spread"),
+        ("a.csv", "id,board\n#1,SG\n#2,SXG\n", r"line 3: .*unknown letter"),
+        ("a.jsonl", '{"max_steps": 9}', r"line 1: this is no task"),
+        ("a.jsonl", '{"extra_info": {"index": 0}}', r"line 1: this is no task"),
+        ("a.jsonl", '{"map_name": "8x8", "seed": 1}', r"line 1: map_name needs is_slippery"),
+        ("a.jsonl", '{"map_name": "6x6", "seed": 1}', r"line 1: map_name must be"),
+        ("a.jsonl", '{"map_name": "8x8", "size": 4}', r"line 1: map_name must be"),
+        ("a.jsonl", '{"desc": ["SF", "HG"], "seed": 1}', r"line 1: 'desc' holds a lake"),
+        ("a.jsonl", '{"map": {"board": ["SF", "HG"]}}', r"line 1: 'map' holds a lake"),
+        ("a.jsonl", '{"grid_size": 8, "seed": 1}', r"line 1: grid_size has no effect"),
+        ("a.jsonl", '{"board": "SG", "extra_info": {"board": "GS"}}', r"line 1: board differs"),
         ("a.xlsx", "", r"must end in"),
     ],
 )
@@ -68,6 +81,57 @@ def test_errors_name_the_file_the_line_and_the_cause(tmp_path, name, text, messa
     (tmp_path / name).write_text(text)
     with pytest.raises(ValueError, match=f"{name}.*{message}"):
         read_tasks(tmp_path / name)
+
+
+def read(folder, name, text):
+    (folder / name).write_text(text)
+    return read_tasks(folder / name)
+
+
+def test_a_hash_begins_a_name_or_a_comment(tmp_path):
+    text = "id,board\n#1,SG\n# note\n# off,SFG\n#a note, with a comma\n#b,GS\n#3,\n"
+    assert [task.task_id for task in read(tmp_path, "a.csv", text)] == ["#1", "#b"]
+    assert [task.seed for task in read(tmp_path, "a.csv", "seed,size\n#1,4\n2,4\n")] == [2]
+    assert read(tmp_path, "a.csv", "#,board\n1,SG\n")[0].board == ("SG",)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("row", "meaning"),
+    [
+        ({"board": "SG", "extra_info": {"index": 0, "split": "train"}}, {"board": "SG"}),
+        ({"board": "SG", "extra_info": {"max_steps": 3}}, {"board": "SG", "max_steps": 3}),
+        ({"seed": 3, "prompt": "?", "extra_info": {"index": 0}}, {"seed": 3}),
+        ({"extra_info": '{"seed": 3, "size": 5}'}, {"seed": 3, "size": 5}),
+        ({"board": "", "seed": 3, "size": 5}, {"seed": 3, "size": 5}),
+        ({"seed": 3, "map": "north", "terrain": "maze", "note": "SG is it"}, {"seed": 3}),
+        ({"seed": 3, "size": 8, "map_name": "8x8"}, {"seed": 3, "size": 8}),
+        ({"seed": 3, "map": Task.from_row({"seed": 3}).board}, {"seed": 3}),
+        (
+            {"map_name": "4x4", "is_slippery": True},
+            {"board": "SFFF/FHFH/FFFH/HFFG", "is_slippery": True},
+        ),
+    ],
+)
+def test_rows_that_mean_a_task_get_it(tmp_path, row, meaning):
+    assert read(tmp_path, "a.jsonl", json.dumps(row)) == [Task.from_row(meaning)]
+
+
+@pytest.mark.parametrize(
+    ("column", "instead"),
+    [
+        ("rewards", "blueprint"),
+        ("action_permutation", "blueprint"),
+        ("success_rate", "slippery_success_rate"),
+        ("coin_reward", "version"),
+    ],
+)
+def test_columns_that_look_like_rules_warn_once(tmp_path, column, instead):
+    with pytest.warns(UserWarning, match=f"line 2: .*'{column}' is ignored.*'{instead}'") as warned:
+        tasks = read(tmp_path, "a.csv", f"board,{column}\nSG,0.5\nSG,0.7\n")
+    assert (len(warned), tasks) == (1, [Task.from_row({"board": "SG"})] * 2)
+    with pytest.warns(UserWarning, match=instead):
+        Task.from_row({"board": "SG", column: 1})
 
 
 def test_row_and_size_limits(task_file, tasks, monkeypatch):

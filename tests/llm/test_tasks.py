@@ -73,7 +73,7 @@ def test_a_slippery_row_replays_frozen_lake_v1():
         ({"board": "SZG"}, "unknown letter"),
         ({"board": "SG" + "F" * 127}, "limit of 128"),
         ({"board": "SG", "blueprint": {"rewards": {0: 1}}}, "rewards"),
-        ({"version": 2}, "upgrade"),
+        ({"version": 3, "seed": 1}, "upgrade"),
         ([1], "a row of names"),
     ],
 )
