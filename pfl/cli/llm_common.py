@@ -21,7 +21,7 @@ TextOption = Annotated[
         "--text",
         metavar="NAME=VALUE",
         help="One of TextLake's options: view, image, reply_format, examples, moves_per_turn, "
-        "format_penalty, history, status or max_turns. Repeat it for more.",
+        "format_penalty, history, status, max_turns or reading_rules. Repeat it for more.",
         rich_help_panel=_PROMPT,
     ),
 ]
@@ -85,7 +85,14 @@ def given(**options: Any) -> dict[str, Any]:
 
 
 def print_table(rows: Iterable[Iterable[str]], *header: str) -> None:
-    table = Table(*header, box=None, show_header=bool(header), pad_edge=False)
+    table = Table(*header, box=None, show_header=any(header), pad_edge=False)
     for row in rows:
         table.add_row(*row)
     console.print(table)
+
+
+def print_tables(*tables: list[list[str]]) -> None:
+    """The first row of each is its header."""
+    for header, *rows in tables:
+        print_table(rows, *header)
+        console.print()

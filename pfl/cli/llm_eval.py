@@ -1,25 +1,30 @@
-"""`pfl llm eval`."""
+"""`pfl llm eval` and `pfl llm compare`."""
 
+import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from pfl._io.atomic import unused_path
 from pfl._io.documents import typed_pairs
 from pfl._io.progress import ProgressBar
-from pfl.cli.common import complain, console
+from pfl.cli.common import ForceOption, complain, console
 from pfl.cli.llm_common import (
     ExamplesOption,
     SystemPromptOption,
     TextOption,
     given,
-    print_table,
+    print_tables,
     text_options,
 )
 from pfl.core import checks
 
 _SERVER, _SAMPLING = "Server", "Sampling"
+_AGENTS = ("server", "local", "expert", "random", "blind_walker", "one_tile_walker")
+_BARE_NONE = re.compile(r"(?<=[=:\[,])( *)(none)(?= *(?:[,\]}]|$))", re.IGNORECASE)
 
 
 def _option(panel: str, help: str, **more: Any) -> Any:
@@ -29,14 +34,14 @@ def _option(panel: str, help: str, **more: Any) -> Any:
 def evaluate(
     tasks: Annotated[Path, typer.Option(metavar="FILE", help="JSONL, JSON, CSV or Parquet.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="For results. Reuse it to resume.")],
-    agent: Annotated[str, typer.Option(help="server, local, expert or random.")] = "server",
+    agent: Annotated[str, typer.Option(help=f"One of {', '.join(_AGENTS)}.")] = "server",
     model: Annotated[
         str | None, typer.Option(help="Its name on the server. If local, also a run's folder.")
     ] = None,
     max_examples: Annotated[int | None, typer.Option(help="Only the first tasks.")] = None,
     samples: Annotated[int, typer.Option(help="Episodes per task, for pass@k.")] = 1,
     concurrency: Annotated[int, typer.Option(help="Episodes under way at once.")] = 16,
-    seed: Annotated[int, typer.Option(help="Seeds the random and the local agent.")] = 0,
+    seed: Annotated[int, typer.Option(help="Seeds any agent but a server.")] = 0,
     base_url: Annotated[str | None, _option(_SERVER, "Such as http://127.0.0.1:8000/v1.")] = None,
     api_key_env: Annotated[
         str, _option(_SERVER, "The environment variable that holds the key.")
@@ -57,16 +62,20 @@ def evaluate(
     """Play tasks with a model, and write episodes.jsonl, summary.json and report.html."""
     from pfl import llm
 
-    checks.choice("--agent", agent, ("server", "local", "expert", "random"))
+    checks.choice("--agent", agent, _AGENTS)
     options = text_options(text, system_prompt, examples)
-    fields = typed_pairs("--sampling", sampling)
+    fields = _request_fields(sampling)
+    for name, value in given(temperature=temperature, top_p=top_p).items():
+        checks.number(name, value)
+    if max_tokens is not None:
+        checks.integer("max_tokens", max_tokens, 1)
     fields |= given(temperature=temperature, top_p=top_p, max_tokens=max_tokens)
     loaded = llm.read_tasks(tasks)
 
     player: Any = agent
     if agent == "server":
         if base_url is None or model is None:
-            raise ValueError("give --base-url and --model, or --agent local, expert or random")
+            raise ValueError("give --base-url and --model, or choose another --agent")
         player = llm.OpenAIAgent(
             base_url,
             model,
@@ -108,20 +117,58 @@ def _local_agent(model: str | None, fields: Mapping[str, Any], seed: int) -> Any
     return LocalAgent(model, temperature=temperature, max_new_tokens=length, seed=seed)
 
 
-def _print_summary(summary: Mapping[str, Any], out: Path) -> None:
-    from pfl.llm import headline, percent, success_text
+def _request_fields(pairs: list[str] | None) -> dict[str, Any]:
+    """To a server, `none` is a word, as in reasoning_effort=none. Only `null` is nothing."""
+    quoted = (_BARE_NONE.sub(r'\1"\2"', pair) if '"' not in pair else pair for pair in pairs or ())
+    return typed_pairs("--sampling", quoted)
 
-    print_table(headline(summary))
-    if summary["by_size"]:
-        console.print()
-        rows = [
-            (size, f"{part['episodes']:,}", success_text(part), percent(part["best_success"]))
-            for size, part in summary["by_size"].items()
-        ]
-        print_table(rows, "size", "episodes", "success_rate (95% interval)", "best_success")
-    console.print(f"\nReplay the episodes in {out / 'report.html'}")
+
+def _print_summary(summary: Mapping[str, Any], out: Path) -> None:
+    from pfl.llm import figures
+
+    print_tables(
+        figures.scores(("", summary)),
+        figures.outcomes(("", summary)),
+        *(
+            figures.breakdown(by, ("success", summary))
+            for by in ("size", "path_length")
+            if len(summary[f"by_{by}"]) > 1
+        ),
+    )
+    stored = json.loads((out / "summary.json").read_bytes())["episodes"]
+    if stored > summary["episodes"]:
+        console.print(f"The folder's summary and report cover all its {stored:,} episodes.")
+    console.print(f"Replay the episodes in {out / 'report.html'}")
     advice = f"{out / 'episodes.jsonl'} gives the causes. Run again to retry them"
     if summary["errors"] == summary["episodes"]:
         raise RuntimeError(f"every episode ended in an error; {advice}")
     if summary["errors"]:
         complain("warning", f"{summary['errors']:,} errors are left out of the rates; {advice}")
+    if overflows := summary["terminate_reasons"]["context_overflow"]:
+        hint = "a lower --max-tokens or --text history=N leaves more room"
+        complain("warning", f"{overflows:,} episodes outgrew the context, and are losses; {hint}")
+    if cut := summary["replies"]["cut_off"]:
+        complain("warning", f"{cut:,} replies were cut off, and made no move; see --max-tokens")
+
+
+def compare(
+    a: Annotated[Path, typer.Argument(help="An evaluation's folder.")],
+    b: Annotated[Path, typer.Argument(help="Another, of the same tasks.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The page to write. By default a new comparison.html."),
+    ] = None,
+    force: ForceOption = False,
+) -> None:
+    """Compare two evaluations task by task, and write a page that replays where they differ."""
+    from pfl import llm
+    from pfl.llm import figures
+
+    page = out or Path("comparison.html")
+    page = page if out or force else unused_path(page)
+    result = llm.compare(a, b, page, overwrite=force)
+    console.print(f"A is {a}, and B is {b}.", *result["changes"], sep="\n  ", end="\n\n")
+    print_tables(figures.scores(("A", result["a"]), ("B", result["b"])), figures.verdict(result))
+    console.print(f"Replay the tasks where they differ in {page}")
+    if unpaired := result["unpaired"]:
+        complain("warning", f"{unpaired:,} episodes that only one side finished are left out")

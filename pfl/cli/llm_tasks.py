@@ -1,4 +1,4 @@
-"""`pfl llm tasks` and `pfl llm demos`."""
+"""`pfl llm tasks`, `pfl llm suite` and `pfl llm demos`."""
 
 import json
 from collections.abc import Mapping
@@ -18,6 +18,7 @@ from pfl.cli.llm_common import (
     SystemPromptOption,
     TextOption,
     given,
+    print_table,
     size_range,
     text_options,
 )
@@ -62,6 +63,32 @@ def tasks(
             )
 
 
+def suite(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the files.")],
+    train_size: Annotated[
+        int, typer.Option(help="Also write train.jsonl, with this many tasks from all tiers.")
+    ] = 0,
+    seed: Annotated[int | None, typer.Option(help="Decides the training tasks only.")] = None,
+    force: ForceOption = False,
+) -> None:
+    """Write the benchmark: the same tasks everywhere, in a file for each tier."""
+    from pfl import llm
+
+    if seed is not None and not train_size:
+        raise ValueError("--seed has no effect without --train-size: the test tasks are frozen")
+    training, rows = llm.suite_training_tasks(train_size, seed or 0), []
+    for name, tier in llm.suite_tasks().items():
+        llm.write_tasks(tier, path := out / f"{name}.jsonl", overwrite=force)
+        chances = (f"{chance:.1%}" for chance in llm.baseline_success(tier).values())
+        rows.append((path.name, str(len(tier)), *chances))
+    console.print(f"Suite version {llm.SUITE_VERSION} is in {out}\n")
+    print_table(rows, "tier", "tasks", "random", "blind walker", "one-tile walker", "best_success")
+    if train_size:
+        with ProgressBar("train.jsonl", train_size, transient=True) as bar:
+            llm.write_tasks(bar.each(training), out / "train.jsonl", overwrite=force)
+        console.print(f"\n{out / 'train.jsonl'}: {train_size:,} tasks")
+
+
 def demos(
     tasks: Annotated[Path, typer.Option(metavar="FILE", help="The tasks to play.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The JSONL file to write.")],
@@ -72,15 +99,17 @@ def demos(
     system_prompt: SystemPromptOption = None,
 ) -> None:
     """Write the expert's games as chat-format JSONL, for supervised fine-tuning."""
-    from pfl.llm import checked_options, demonstrations, read_tasks
+    from pfl.llm import TextLake, demonstrations, read_tasks
 
     check_free(out, force)
-    options = checked_options(text_options(text, system_prompt, examples))
+    options = text_options(text, system_prompt, examples)
     chosen, count = read_tasks(tasks, max_examples), 0
     bar = ProgressBar("tasks", transient=True)
+    games = demonstrations(bar.each(chosen), **options)
+    tools = given(tools=TextLake(chosen[0].make_env(), **options).tools or None)
     with bar, replacing(out) as partial, partial.open("w", newline="") as file:
-        for messages in demonstrations(bar.each(chosen), **options):
-            file.write(json.dumps({"messages": messages}) + "\n")
+        for messages in games:
+            file.write(json.dumps({"messages": messages} | tools) + "\n")
             count += 1
     console.print(f"{out}: {count:,} conversations")
 

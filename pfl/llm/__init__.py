@@ -3,29 +3,37 @@
 Training is in `pfl.llm.training`, which needs the `llm-train` extra.
 """
 
+from gymnasium.envs.registration import register, registry
+
+from pfl.llm._comparison import compare
+from pfl.llm._conversation import Reply
 from pfl.llm._demonstrations import demonstrations
-from pfl.llm._episode import AgentUnavailableError, Episode, play_episode
+from pfl.llm._episode import AgentUnavailableError, ContextOverflowError, Episode, play_episode
 from pfl.llm._evaluation import evaluate, evaluate_async
 from pfl.llm._openai_agent import OpenAIAgent
 from pfl.llm._replies import parse_action, parse_actions
-from pfl.llm._summary import headline as headline
-from pfl.llm._summary import percent as percent
-from pfl.llm._summary import success_text as success_text
+from pfl.llm._suite import SUITE_VERSION, suite_tasks, suite_training_tasks
 from pfl.llm._task import Task
 from pfl.llm._task_files import read_tasks, write_tasks
 from pfl.llm._task_sets import make_tasks
-from pfl.llm._text_lake import TextLake, Turn
-from pfl.llm._text_lake import checked_options as checked_options
+from pfl.llm._text_env import TextLakeEnv
+from pfl.llm._text_lake import TextLake
+from pfl.llm._turn import Turn
 from pfl.llm._walkers import baseline_success
 
 __all__ = [
+    "SUITE_VERSION",
     "AgentUnavailableError",
+    "ContextOverflowError",
     "Episode",
     "OpenAIAgent",
+    "Reply",
     "Task",
     "TextLake",
+    "TextLakeEnv",
     "Turn",
     "baseline_success",
+    "compare",
     "demonstrations",
     "evaluate",
     "evaluate_async",
@@ -34,5 +42,13 @@ __all__ = [
     "parse_actions",
     "play_episode",
     "read_tasks",
+    "suite_tasks",
+    "suite_training_tasks",
     "write_tasks",
 ]
+
+if "pfl/TextLake-v1" not in registry:
+    # Gymnasium's checking wrappers would hide `messages`.
+    register(
+        "pfl/TextLake-v1", "pfl.llm:TextLakeEnv", order_enforce=False, disable_env_checker=True
+    )

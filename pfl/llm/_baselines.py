@@ -2,20 +2,30 @@
 
 import random
 from collections.abc import Callable
+from functools import partial
 
 from pfl import oracle
 from pfl.core.solve.horizon import best_action_values, paying_for_goals
 from pfl.core.wrapped import core_of
+from pfl.llm._conversation import Reply, call_of_move
 from pfl.llm._replies import format_reply
 from pfl.llm._text_lake import TextLake
+from pfl.llm._walkers import walker_policy
 
 Player = Callable[[], str]
 _TIE = 1e-12
 
 
+def walker(name: str, env: TextLake, seed: int) -> Player:
+    core, generator = core_of(env), random.Random(seed)
+    tables = core.lake.tables
+    policy = tables.by_agent_action(walker_policy(name, tables)[None])[0]
+    return lambda: _reply(env, generator.choices(range(4), policy[core.s])[0])
+
+
 def random_player(env: TextLake, seed: int) -> Player:
     generator = random.Random(seed)
-    return lambda: format_reply([generator.randrange(4)], env.reply_format)
+    return lambda: _reply(env, generator.randrange(4))
 
 
 def expert_player(env: TextLake, seed: int) -> Player:
@@ -32,9 +42,20 @@ def expert_player(env: TextLake, seed: int) -> Player:
         action = unhurried()
         if by_action[action] < by_action.max() - _TIE:
             action = int(by_action.argmax())
-        return format_reply([action], env.reply_format)
+        return _reply(env, action)
 
     return reply
 
 
-BASELINES = {"expert": expert_player, "random": random_player}
+def _reply(env: TextLake, action: int) -> str:
+    if env.tools:
+        return Reply(tool_calls=[call_of_move([action], env.moves_per_turn)])
+    return format_reply([action], env.reply_format)
+
+
+BASELINES: dict[str, Callable[[TextLake, int], Player]] = {
+    "expert": expert_player,
+    "random": random_player,
+    "blind_walker": partial(walker, "blind_walker"),
+    "one_tile_walker": partial(walker, "one_tile_walker"),
+}

@@ -5,7 +5,7 @@ from typing import Any
 
 from pfl.llm._baselines import expert_player
 from pfl.llm._task import Task
-from pfl.llm._text_lake import Message, TextLake
+from pfl.llm._text_lake import Message, TextLake, checked_options
 
 
 def demonstrations(tasks: Iterable[Task], **text: Any) -> Iterator[list[Message]]:
@@ -14,11 +14,16 @@ def demonstrations(tasks: Iterable[Task], **text: Any) -> Iterator[list[Message]
     There is one per task, or with a `history` window one per turn, holding what a model would be
     sent then. The expert loses some slippery games; its moves are still the best ones.
     """
-    for task in tasks:
-        env = TextLake(task.make_env(), **text)
-        for turn in expert_turns(env, task.seed):
-            if env.history is not None or env.terminate_reason:
-                yield turn
+    checked_options(text)
+
+    def conversations() -> Iterator[list[Message]]:
+        for task in tasks:
+            env = TextLake(task.make_env(), **text)
+            for turn in expert_turns(env, task.seed):
+                if env.history is not None or env.terminate_reason:
+                    yield turn
+
+    return conversations()
 
 
 def expert_turns(env: TextLake, seed: int) -> Iterator[list[Message]]:
@@ -28,4 +33,4 @@ def expert_turns(env: TextLake, seed: int) -> Iterator[list[Message]]:
     while env.terminate_reason is None:
         messages, reply = env.messages, expert()
         env.step(reply)
-        yield [*messages, {"role": "assistant", "content": reply}]
+        yield [*messages, next(m for m in reversed(env.transcript) if m["role"] == "assistant")]

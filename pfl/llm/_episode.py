@@ -1,20 +1,29 @@
 """One episode: playing it, and the record that it leaves."""
 
+import inspect
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from pfl.core.grid import ACTION_NAMES
-from pfl.llm._text_lake import Message, TextLake, Turn
+from pfl.llm._conversation import Message
+from pfl.llm._text_lake import TextLake
+from pfl.llm._turn import Turn
 
 Agent = Callable[[list[Message]], Awaitable[str | None]]
 
-AGENT_ERROR = "agent_error"
-TERMINATE_REASONS = ("success", "hole", "max_steps_reached", AGENT_ERROR)
+AGENT_ERROR, OVERFLOW = "agent_error", "context_overflow"
+TERMINATE_REASONS = ("success", "hole", "max_steps_reached", OVERFLOW, AGENT_ERROR)
 
 
 class AgentUnavailableError(RuntimeError):
     """The agent cannot answer at all. It stops an evaluation; other errors end one episode."""
+
+
+class ContextOverflowError(RuntimeError):
+    """The conversation has outgrown the model's context. The episode counts as a loss."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +34,9 @@ class Episode:
         messages: The whole conversation, in OpenAI's chat format.
         first_grid: The lake before the first move.
         steps: What each reply did.
-        terminate_reason: "success", "hole", "max_steps_reached" or "agent_error".
-        error: What the agent raised, if it did.
+        terminate_reason: "success", "hole", "max_steps_reached", "context_overflow" or
+            "agent_error".
+        error: What the agent raised, after an "agent_error".
     """
 
     messages: list[Message]
@@ -59,18 +69,29 @@ class Episode:
         last = self.actions[-1] if self.steps else None
         return None if last is None else ACTION_NAMES[last]
 
+    @property
+    def usage(self) -> dict[str, int]:
+        """The "prompt", "completion" and "reasoning" tokens of all turns, where known."""
+        total: Counter[str] = Counter()
+        for step in self.steps:
+            total.update(step.usage)
+        return dict(total)
+
     def to_row(self) -> dict[str, Any]:
         """Everything above, as JSON-ready values."""
-        derived = ("won", "reward", "turns", "actions", "last_action")
+        derived = ("won", "reward", "turns", "actions", "last_action", "usage")
         return {name: getattr(self, name) for name in derived} | asdict(self)
 
 
 async def play_episode(env: TextLake, agent: Agent, *, seed: int | None = None) -> Episode:
     """Resets `env` and lets `agent` play it to the end.
 
-    An agent is any async function from messages to a reply. If it raises, the episode ends as
-    "agent_error", except that `AgentUnavailableError` is passed on.
+    An agent is any async function from messages to a reply. If it has a `tools` argument, it gets
+    the env's, where there are any. `ContextOverflowError` ends the episode as a loss, and
+    `AgentUnavailableError` is passed on. Any other error ends it as "agent_error".
     """
+    if env.tools and "tools" in inspect.signature(agent).parameters:
+        agent = partial(agent, tools=env.tools)  # type: ignore[call-arg]
     env.reset(seed=seed)
     while env.terminate_reason is None:
         try:
@@ -80,6 +101,8 @@ async def play_episode(env: TextLake, agent: Agent, *, seed: int | None = None) 
             reply = await pending
         except AgentUnavailableError:
             raise
+        except ContextOverflowError:
+            return Episode(env.transcript, env.first_grid, env.turns, OVERFLOW)
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             return Episode(env.transcript, env.first_grid, env.turns, AGENT_ERROR, cause)

@@ -2,35 +2,30 @@
 
 import asyncio
 import hashlib
+import itertools
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-import numpy as np
-
-from pfl import oracle
-from pfl._io.atomic import replacing, write_json
-from pfl._io.journal import Journal
-from pfl._io.runs import claim_folder, read_versioned
+from pfl._io.atomic import write_json
 from pfl.core import checks
 from pfl.core.wrapped import core_of
 from pfl.llm._baselines import BASELINES
-from pfl.llm._episode import AGENT_ERROR, Agent, AgentUnavailableError, play_episode
-from pfl.llm._report import report_parts
+from pfl.llm._episode import Agent, AgentUnavailableError
+from pfl.llm._games import Games, Wrap
+from pfl.llm._limits import MAX_EPISODES
+from pfl.llm._report import write_report
+from pfl.llm._results import Key, Results, Row
 from pfl.llm._summary import summarize
 from pfl.llm._task import Task
-from pfl.llm._text_lake import Message, TextLake, checked_options
+from pfl.llm._text_lake import checked_options
 
-Wrap = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]
 Progress = Callable[[int, int], None]
 
-_KIND, _VERSION = "pfl-llm-evaluation", 1
 _ERRORS_IN_A_ROW = 20  # beyond those that were already under way
 
 
@@ -71,16 +66,18 @@ async def evaluate_async(
     """Plays every task, and returns the summary.
 
     Args:
-        agent: Any async function from messages to a reply, or "expert" or "random". If it has
-            a `settings` dict, that is recorded. If it has `aclose()`, that is awaited at the end.
+        agent: Any async function from messages to a reply, or "expert", "random",
+            "blind_walker" or "one_tile_walker". If it has a `settings` dict, that is recorded.
+            If it has `aclose()`, that is awaited at the end.
         out: A folder for episodes.jsonl, summary.json and report.html. Running again with the
             same folder plays only what is missing or ended in an error, so `max_examples` and
-            `samples` can be raised later.
+            `samples` can be raised later. If they are lowered, the files still cover every
+            episode in the folder.
         max_examples: Play only this many tasks, from the first.
         samples: Episodes per task. The first is reset with the task's seed, and the others
             with seeds derived from it.
         concurrency: Episodes under way at once.
-        seed: Seeds the random agent.
+        seed: Seeds the random agent and the walkers.
         text: `TextLake`'s options, over those in the agent's `text_options`, if any.
         wrap: Applied to each task's lake, beneath `TextLake`: your own layers.
         progress: Called with the episodes finished and their total.
@@ -91,125 +88,100 @@ async def evaluate_async(
     if not callable(agent):
         checks.choice("agent (if not an async function)", agent, tuple(BASELINES))
     count = len(tasks) if max_examples is None else checks.integer("max_examples", max_examples, 1)
+    count, samples = min(count, len(tasks)), checks.integer("samples", samples, 1, 100_000)
+    if count * samples > MAX_EPISODES:
+        checks.refuse("tasks × samples", count * samples, f"at most {MAX_EPISODES:,}")
     concurrency = checks.integer("concurrency", concurrency, 1, 4096)
+    options = checked_options({**_table(agent, "text_options"), **(text or {})})
+
+    def wanted(row: Row) -> bool:
+        return bool(row["task_index"] < count and row["sample"] < samples)
+
     async with AsyncExitStack() as cleanup:
         if hasattr(agent, "aclose"):
             cleanup.push_async_callback(agent.aclose)
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
-        run = _Run(
-            tasks=tasks[:count],
-            samples=checks.integer("samples", samples, 1, 100_000),
-            agent=agent,
-            seed=checks.integer("seed", seed),
-            text=checked_options({**_table(agent, "text_options"), **(text or {})}),
-            wrap=wrap or (lambda env: env),
-            journal=Journal(folder / "episodes.jsonl"),
-        )
-        settings = run.settings(tasks)
-        _claim(folder, run.journal, settings)
-        await run.play(concurrency, progress or (lambda finished, total: None))
-        summary = summarize(run.episodes())
-        write_json(folder / "summary.json", summary)
-        name = str(settings["agent"].get("model") or settings["agent"]["name"])
-        with replacing(folder / "report.html") as page, page.open("w", encoding="utf-8") as file:
-            file.writelines(report_parts(name, summary, run.episodes()))
+        results = Results(folder)
+        old = results.resumes_version_1()
+        rules = {"reading_rules": 1} if old else {}
+        games = Games(tasks, agent, checks.integer("seed", seed), rules | options, wrap)
+        settings = _settings(games, old)
+        cleanup.enter_context(results.claimed(settings))
+        games.check_replays(results)
+
+        done = results.forget_errors(wanted)
+        every = (divmod(number, samples) for number in range(count * samples))
+        tick = _counter(len(done), count * samples, progress)
+        await _play(games, (key for key in every if key not in done), results, concurrency, tick)
+
+        summary = summarize(map(games.upgraded, results.episodes()))
+        write_json(results.summary, summary)
+        write_report(results.report, settings, summary, map(games.upgraded, results.episodes()))
+        if summary["episodes"] > count * samples:
+            return summarize(map(games.upgraded, filter(wanted, results.episodes())))
         return summary
 
 
-@dataclass
-class _Run:
-    tasks: Sequence[Task]
-    samples: int
-    agent: Agent | str
-    seed: int
-    text: Mapping[str, Any]
-    wrap: Wrap
-    journal: Journal
-    _errors_in_a_row: int = field(default=0, init=False)
+async def _play(
+    games: Games,
+    missing: Iterator[Key],
+    results: Results,
+    concurrency: int,
+    tick: Callable[[], None],
+) -> None:
+    errors_in_a_row = 0
 
-    def settings(self, all_tasks: Sequence[Task]) -> dict[str, Any]:
-        """What must stay the same for episodes to belong together."""
-        env = self._make_env(self.tasks[0])
-        env.reset(seed=self.tasks[0].seed)
-        name = getattr(self.agent, "__name__", type(self.agent).__name__)
-        agent = {"name": self.agent if isinstance(self.agent, str) else name}
-        return {
-            "tasks": fingerprint(all_tasks),
-            "agent": agent | _table(self.agent, "settings"),
-            "seed": self.seed,
-            "text": {name: value for name, value in self.text.items() if not callable(value)},
-            "layers": [layer.name for layer in core_of(env).layers],
-            "first_system_prompt": env.system_prompt,
-        }
+    async def work() -> None:
+        nonlocal errors_in_a_row
+        for index, sample in missing:
+            row = await games.play(index, sample)
+            results.journal.append(row)
+            tick()
+            errors_in_a_row = errors_in_a_row + 1 if row["error"] else 0
+            if errors_in_a_row >= _ERRORS_IN_A_ROW + concurrency:
+                raise AgentUnavailableError(
+                    f"{errors_in_a_row} episodes in a row ended in an error, the last with "
+                    f"{row['error']}. Run again to resume"
+                )
+            await asyncio.sleep(0)  # An agent that never waits would keep Ctrl-C out.
 
-    def episodes(self) -> Iterator[dict[str, Any]]:
-        return (episode for episode in self.journal if self._wanted(episode))
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(concurrency):
+                group.create_task(work())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
 
-    async def play(self, concurrency: int, progress: Progress) -> None:
-        done = self._forget_errors()
-        total = len(self.tasks) * self.samples
-        every = (divmod(number, self.samples) for number in range(total))
-        missing = (key for key in every if key not in done)
-        finished = len(done)
-        progress(finished, total)
 
-        async def work() -> None:
-            nonlocal finished
-            for index, sample in missing:
-                row = await self._play_one(index, sample)
-                self.journal.append(row)
-                finished += 1
-                progress(finished, total)
-                self._errors_in_a_row = self._errors_in_a_row + 1 if row["error"] else 0
-                if self._errors_in_a_row >= _ERRORS_IN_A_ROW + concurrency:
-                    raise AgentUnavailableError(
-                        f"{self._errors_in_a_row} episodes in a row ended in an error, the last "
-                        f"with {row['error']}. Run again to resume"
-                    )
-                await asyncio.sleep(0)  # An agent that never waits would keep Ctrl-C out.
+def _counter(finished: int, total: int, progress: Progress | None) -> Callable[[], None]:
+    numbers = itertools.count(finished)
 
-        try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(concurrency):
-                    group.create_task(work())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+    def tick() -> None:
+        if progress:
+            progress(next(numbers), total)
 
-    async def _play_one(self, index: int, sample: int) -> dict[str, Any]:
-        task = self.tasks[index]
-        env, seed = self._make_env(task), _derived_seed(task.seed, sample) if sample else task.seed
-        agent = self.agent
-        if isinstance(agent, str):
-            agent = _baseline(agent, env, _derived_seed(self.seed, index, sample))
-        episode = await play_episode(env, agent, seed=seed)
-        lake = core_of(env).lake
-        horizon = min(task.max_steps, env.max_turns * env.moves_per_turn)
-        return {
-            "version": _VERSION,
-            "task_id": task.task_id,
-            "task_index": index,
-            "sample": sample,
-            "seed": seed,
-            "size": "{}x{}".format(*lake.shape),
-            "board": lake.board,
-            "best_success": oracle.best_success(env, horizon),
-            **episode.to_row(),
-        }
+    tick()
+    return tick
 
-    def _make_env(self, task: Task) -> TextLake:
-        return TextLake(self.wrap(task.make_env()), **self.text)
 
-    def _wanted(self, episode: Mapping[str, Any]) -> bool:
-        return bool(episode["task_index"] < len(self.tasks) and episode["sample"] < self.samples)
-
-    def _forget_errors(self) -> set[tuple[int, int]]:
-        """Drops the errors that are about to be retried, and returns what is done."""
-        outcomes = [(e["task_index"], e["sample"], _failed(e)) for e in self.episodes()]
-        if any(failed for _, _, failed in outcomes):
-            kept = (e for e in self.journal if not (self._wanted(e) and _failed(e)))
-            with replacing(self.journal.path) as partial, partial.open("w", newline="") as file:
-                file.writelines(json.dumps(episode) + "\n" for episode in kept)
-        return {(index, sample) for index, sample, failed in outcomes if not failed}
+def _settings(games: Games, old: bool) -> dict[str, Any]:
+    """What must stay the same for episodes to belong together, as version 1 has it if `old`."""
+    agent, env = games.agent, games.make_env(0)
+    env.reset(seed=games.tasks[0].seed)
+    name = agent if isinstance(agent, str) else getattr(agent, "__name__", type(agent).__name__)
+    text = {name: value for name, value in games.text.items() if not callable(value)}
+    text.pop("reading_rules", None)
+    settings = {
+        "tasks": fingerprint(games.tasks),
+        "agent": {"name": name} | _table(agent, "settings"),
+        "seed": games.seed,
+        "text": text,
+        "layers": [layer.name for layer in core_of(env).layers],
+        "first_system_prompt": env.system_prompt,
+    }
+    if old and env.reading_rules == 1:
+        return settings
+    return settings | {"reading_rules": env.reading_rules, "wrap": games.added_wrappers()}
 
 
 def fingerprint(tasks: Iterable[Task]) -> str:
@@ -220,37 +192,6 @@ def fingerprint(tasks: Iterable[Task]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _claim(folder: Path, journal: Journal, settings: Mapping[str, Any]) -> None:
-    manifest = folder / "run.json"
-    results = {journal.path, folder / "summary.json", folder / "report.html"}
-    spent = results if journal.path.exists() else set()
-    if set(folder.glob("*")) - spent == {manifest} and all(map(_failed, journal)):
-        # Nothing was achieved here, say under a misspelt model name, so the settings may change.
-        read_versioned(manifest, _KIND, _VERSION)
-        for path in (*spent, manifest):
-            path.unlink(missing_ok=True)
-    claim_folder(folder, _KIND, _VERSION, settings)
-
-
 def _table(agent: object, name: str) -> dict[str, Any]:
     table = getattr(agent, name, None)
     return dict(table) if isinstance(table, Mapping) else {}
-
-
-def _failed(episode: Mapping[str, Any]) -> bool:
-    return bool(episode["terminate_reason"] == AGENT_ERROR)
-
-
-def _baseline(name: str, env: TextLake, seed: int) -> Agent:
-    player = None
-
-    async def agent(messages: list[Message]) -> str:
-        nonlocal player
-        player = player or BASELINES[name](env, seed)  # Not before the reset.
-        return player()
-
-    return agent
-
-
-def _derived_seed(*keys: int) -> int:
-    return int(np.random.SeedSequence(keys).generate_state(1)[0])

@@ -3,6 +3,8 @@
 import base64
 import io
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 
 from pfl.core.scene import Scene
 from pfl.rendering import to_rgb
@@ -34,8 +36,8 @@ def cells_of(scene: Scene) -> tuple[Cells, str]:
     return [symbols[first : first + width] for first in range(0, len(symbols), width)], covered
 
 
-def as_grid(cells: Cells) -> str:
-    return "\n".join("  ".join(row) for row in cells)
+def as_grid(cells: Cells, gap: str = "  ") -> str:
+    return "\n".join(gap.join(row) for row in cells)
 
 
 def as_coordinates(cells: Cells) -> str:
@@ -57,8 +59,9 @@ def as_data_url(scene: Scene) -> str:
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 
-VIEWS = {
+VIEWS: dict[str, tuple[Callable[[Cells], str], ...]] = {
     "grid": (as_grid,),
+    "tight": (partial(as_grid, gap=" "),),  # Tokenizers spend a token on each second space.
     "coordinates": (as_coordinates,),
     "both": (as_grid, as_coordinates),
     "none": (),

@@ -7,6 +7,7 @@ from pfl.llm._picture import RESERVED, symbol
 from pfl.llm._replies import format_reply
 
 INVALID_NOTE = "Your last reply was invalid, so you did not move. Reply in this form: {}"
+CUT_OFF_NOTE = "Your last reply was cut off, so you did not move. Keep it shorter."
 STUCK_NOTE = "Your last move left you where you were."
 ENDINGS = {
     "success": "You reached a goal.",
@@ -87,6 +88,9 @@ def _how_to_reply(reply_format: str, moves: int, format_penalty: float) -> list[
     how = f"You may think first. End your reply with your choice, written like this: {example}"
     if reply_format == "word":
         how = "Reply with your choice and nothing else."
+    if reply_format == "tool":
+        what = "one move" if moves == 1 else f"up to {moves} moves"
+        how = "You may think first. Then call the move tool once, with your choice."
     cost = f"a turn and {format_penalty:g} in reward" if format_penalty else "a turn"
     return [
         f"The moves are Up, Down, Left and Right. Each turn, choose {what}.",

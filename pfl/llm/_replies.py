@@ -1,31 +1,68 @@
-"""Reading moves out of a model's reply, and writing replies that read back."""
+"""Reading moves out of a model's words, and writing words that read back."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from pfl.core import checks
 from pfl.core.grid import ACTION_NAMES
 
-REPLY_FORMATS = {"backticks": "```{}```", "answer": "<answer>{}</answer>", "word": "{}"}
+READING_RULES = 2  # Evaluations record it, so any change in what is read needs a new number.
+REPLY_FORMATS = {
+    "backticks": "```{}```",
+    "answer": "<answer>{}</answer>",
+    "word": "{}",
+    "tool": 'move("{}")',
+}
+
+Marks = Iterator[tuple[int, str]]  # (where a marked answer ends, what it holds)
 
 _ACTION_OF_WORD = {name.lower(): action for action, name in enumerate(ACTION_NAMES)}
+_MOST_ANSWERS = 100  # Earlier ones are not looked into.
 
-# Markers are found one by one and paired in Python: a pattern such as "<a>.*?</a>" takes
-# quadratic time on a reply full of unclosed tags.
-_THINK_TAG = re.compile(r"<(/?)think>", re.IGNORECASE | re.ASCII)
-_ANSWER_TAG = re.compile(r"<(/?)answer>", re.IGNORECASE | re.ASCII)
-_FENCE = re.compile(r"`{3,}")
-_LANGUAGE_TAG = re.compile(r"[\w+#-]{1,20}", re.ASCII)
+
+def _pattern(text: str) -> re.Pattern[str]:
+    return re.compile(text, re.IGNORECASE | re.ASCII | re.MULTILINE)
+
+
+# Markers are found one by one and paired in Python, and repeats never give back: a pattern such
+# as "<a>.*?</a>" takes quadratic time on a reply full of unclosed tags.
+_THINK_TAGS = {
+    1: _pattern(r"<(/?)(think)>"),
+    2: _pattern(r"[<\[◁](/?)((?:\w++:)?think(?:ing)?|thoughts?|reasoning|scratchpad)[>\]▷]"),
+}
+_ANSWER_TAG = _pattern(r"<(/?)answer>")
+_FENCE = _pattern(r"`{3,}")
+_LANGUAGE_TAG = _pattern(r"[\w+#-]{1,20}")
 _SEPARATOR = re.compile(r"[\s,;|]+")
+
+_NAME = r"(?:action|move|direction|answer|choice)s?"
+_WORD = r"(?:left|down|right|up)(?![a-z])"
+_MOVES = rf"{_WORD}(?:[ \t,;|]++{_WORD})*+"
+_TRIM = r"""[*_`"'.! \t\r]*+"""
+_FIELDS = [  # Like a block, these are an answer whatever they hold.
+    _pattern(r"\\boxed\{(?:\\[a-z]++\{)?([^{}]*+)\}"),
+    _pattern(rf"""[{{,]\s*+["']{_NAME}["']\s*+:\s*+("[^"]*+"|'[^']*+'|\[[^\[\]]*+\])"""),
+    _pattern(r"""\bmove\((?:\w++=)?(["'\[][^()]*+)\)"""),
+]
+_LABELLED = _pattern(
+    rf"(?:^|(?<=[.!?] ))[*_#> \t]*+(?:(?:my|the|final|next|best|chosen) ){{0,3}}{_NAME}(?: is)?"
+    rf"[*_]*+:\s*+{_TRIM}({_MOVES}){_TRIM}$"
+)
+_LINE_OF_MOVES = _pattern(rf"""[ \t]*+(?:#++ )?[*_`"']*+([a-z][a-z \t,;|]*+){_TRIM}""")
+_CLOSING_EMPHASIS = _pattern(rf"(.*?)(\*\*|`)({_MOVES})[.!]?\2[.!]?\Z")
+_DOUBT = _pattern(r"\*\*|`|n['’]t\b|\b(?:not|cannot|never|avoid\w*|or|if|than|instead of|maybe)\b")
+_QUOTES = str.maketrans("\"'[]", "    ")
 
 
 def parse_action(text: str | None) -> int | None:
     """Return the move in a reply (0 Left, 1 Down, 2 Right, 3 Up), or None if it names none.
 
-    The move is the content of the last triple-backtick block or ``<answer>`` tag, or else the
-    whole reply. ``<think>`` text is ignored, and nothing is guessed from prose.
+    The move is the last marked answer: a triple-backtick block, an ``<answer>`` tag, a JSON
+    field, a box, a line such as ``Action: Up``, or the word alone on the last line. Thoughts are
+    ignored, and nothing is guessed from prose.
 
-    >>> parse_action("Left is a hole, so ```down```")
-    1
+    >>> parse_action("Left is a hole, so ```down```"), parse_action("Left is a hole.\\n**Down**")
+    (1, 1)
     >>> parse_action("I would go down") is None
     True
     """
@@ -41,16 +78,19 @@ def parse_actions(text: str | None, limit: int) -> list[int]:
     >>> parse_actions("<answer>Up, Up, Left</answer>", limit=3)
     [3, 3, 0]
     """
-    if text is None:
-        return []
-    if not isinstance(text, str):
+    if not isinstance(text, str | None):
         raise ValueError(f"a reply must be text or None, got {type(text).__name__}")
-    # Twice, for a block inside a tag or a tag inside a block.
-    answer = _last_marked(_last_marked(_without_thoughts(text)))
-    words = _SEPARATOR.split(answer.strip().removesuffix(".").rstrip().lower(), maxsplit=limit)
-    if len(words) > limit or not all(word in _ACTION_OF_WORD for word in words):
-        return []
-    return [_ACTION_OF_WORD[word] for word in words]
+    return answers_in(text or "", checks.integer("limit", limit))[-1]
+
+
+def answers_in(text: str, limit: int, rules: int = READING_RULES) -> list[list[int]]:
+    """The moves of each answer in turn, `[]` where there are none to read. The last one counts."""
+    spoken = without_thoughts(text, rules)
+    if rules == 1:  # Twice, for a block inside a tag or a tag inside a block.
+        marked = sorted((*_blocks(spoken), *_tags(spoken)))[-_MOST_ANSWERS:] or [(0, spoken)]
+        inner = (max((*_blocks(held), *_tags(held)), default=(0, held)) for _, held in marked)
+        return [_moves(held, limit) for _, held in inner]
+    return [_moves(_answers(held)[-1], limit) for held in _answers(spoken)]
 
 
 def format_reply(actions: Sequence[int], reply_format: str) -> str:
@@ -58,47 +98,73 @@ def format_reply(actions: Sequence[int], reply_format: str) -> str:
     return REPLY_FORMATS[reply_format].format(", ".join(ACTION_NAMES[a] for a in actions))
 
 
-def _without_thoughts(text: str) -> str:
+def without_thoughts(text: str, rules: int = READING_RULES) -> str:
     spoken: list[str] = []
-    position, thinking = 0, False
-    for tag in _THINK_TAG.finditer(text):
-        closes = bool(tag[1])
-        if not thinking and closes:
+    position, open_tag = 0, None
+    for tag in _THINK_TAGS[rules].finditer(text):
+        closes, name = tag[1], tag[2].lower()
+        if open_tag not in (None, name):
+            continue
+        if open_tag is None and closes:
             spoken.clear()  # Some chat templates open the thought for the model.
-        elif not thinking:
+        elif open_tag is None:
             spoken.append(text[position : tag.start()])
-        position, thinking = tag.end(), not closes
-    if not thinking:
+        position, open_tag = tag.end(), None if closes else name
+    if open_tag is None:
         spoken.append(text[position:])
-    return " ".join(spoken)
+    return (" " if rules == 1 else "\n").join(spoken)
 
 
-def _last_marked(text: str) -> str:
-    """The content of whichever block or tag closes last, or all the text if none does."""
-    end, content = max(_last_block(text), _last_answer(text))
-    return content if end else text
+def _moves(answer: str, limit: int) -> list[int]:
+    words = _SEPARATOR.split(answer.strip().removesuffix(".").rstrip().lower(), maxsplit=limit)
+    if len(words) > limit or not all(word in _ACTION_OF_WORD for word in words):
+        return []
+    return [_ACTION_OF_WORD[word] for word in words]
 
 
-def _last_block(text: str) -> tuple[int, str]:
-    last = None
+def _answers(text: str) -> list[str]:
+    """What each marked answer holds, in order, or else all the text."""
+    text = text.strip()
+    found = (match for pattern in (*_FIELDS, _LABELLED) for match in pattern.finditer(text))
+    marks = [(match.end(), match[1].translate(_QUOTES)) for match in found]
+    marks += [*_blocks(text), *_tags(text), *_last_lines(text)]
+    # Emphasis within a sentence is the weakest mark: after an answer, it is usually explanation.
+    return [held for _, held in sorted(marks or _emphasis(text))[-_MOST_ANSWERS:]] or [text]
+
+
+def _blocks(text: str) -> Marks:
     fences = _FENCE.finditer(text)
-    for pair in zip(fences, fences, strict=False):
-        last = pair
-    if last is None:
-        return 0, ""
-    opening, closing = last
-    content = text[opening.end() : closing.start()]
-    first_line, _, rest = content.partition("\n")
-    tag = first_line.strip().lower()
-    is_language = _LANGUAGE_TAG.fullmatch(tag) and tag not in _ACTION_OF_WORD
-    return closing.end(), rest if is_language else content
+    for opening, closing in zip(fences, fences, strict=False):
+        content = text[opening.end() : closing.start()]
+        first_line, _, rest = content.partition("\n")
+        tag = first_line.strip().lower()
+        is_language = _LANGUAGE_TAG.fullmatch(tag) and tag not in _ACTION_OF_WORD
+        yield closing.end(), rest if is_language else content
 
 
-def _last_answer(text: str) -> tuple[int, str]:
-    opened_at, span, end = None, slice(0), 0
+def _tags(text: str) -> Marks:
+    opened_at = None
     for tag in _ANSWER_TAG.finditer(text):
-        if not tag[1]:
-            opened_at = tag.end()
-        elif opened_at is not None:
-            opened_at, span, end = None, slice(opened_at, tag.start()), tag.end()
-    return end, text[span]
+        if tag[1] and opened_at is not None:
+            yield tag.end(), text[opened_at : tag.start()]
+        opened_at = None if tag[1] else tag.end()
+
+
+def _last_lines(text: str) -> Marks:
+    """The closing lines that hold nothing but moves, as one answer: they are a plan or a list."""
+    lines = []
+    for line in filter(None, (line.rstrip(",;| \t\r") for line in reversed(text.split("\n")))):
+        match = _LINE_OF_MOVES.fullmatch(line)
+        if not match or "```" in line or not _moves(match[1], len(line)):
+            break
+        lines.append(match[1])
+    if lines:
+        yield len(text), " ".join(reversed(lines))
+
+
+def _emphasis(text: str) -> Marks:
+    """A move in bold or in backticks that closes the reply, in a sentence that voices no doubt."""
+    sentence = re.split(r"(?<=[.!?])\s|\n", text[-300:])[-1]
+    match = _CLOSING_EMPHASIS.match(sentence)
+    if match and not _DOUBT.search(re.split(r"\b(?:so|therefore)\b", match[1])[-1]):
+        yield len(text), match[3]

@@ -1,33 +1,54 @@
-"""A single HTML page that replays an evaluation."""
+"""Single HTML pages that replay one evaluation, or two side by side."""
 
 import html
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
+from pfl._io.atomic import replacing
 from pfl.core.grid import ACTION_NAMES
-from pfl.llm._summary import headline
+from pfl.llm import figures
+from pfl.llm._results import Row
 
 
-def report_parts(
-    agent: str, summary: Mapping[str, Any], episodes: Iterable[Mapping[str, Any]]
-) -> Iterator[str]:
-    """The page, in pieces, so that the episodes need never be in memory together."""
+def write_report(
+    path: Path, settings: Mapping[str, Any], summary: Mapping[str, Any], episodes: Iterable[Row]
+) -> None:
+    tables = {
+        "Scores": figures.scores(("", summary)),
+        "Outcomes": figures.outcomes(("", summary)),
+        "Settings": figures.settings(("", settings)),
+        "By path length": figures.breakdown("path_length", ("success", summary)),
+        "By size": figures.breakdown("size", ("success", summary)),
+    }
+    entries = ((row["terminate_reason"], 0, row) for row in episodes)
+    write_page(path, [figures.name_of(settings)], tables, entries)
+
+
+def write_page(
+    path: Path,
+    players: list[str],
+    tables: Mapping[str, figures.Table],
+    episodes: Iterable[tuple[str, int, Row]],
+) -> None:
+    """`episodes` gives (outcome, player's number, row), and need never be in memory together."""
     template = resources.files("pfl.llm").joinpath("report.html").read_text(encoding="utf-8")
     head, tail = template.split("<!-- DATA -->")
-    yield head
-    run = {"agent": agent, "figures": headline(summary), "directions": ACTION_NAMES}
-    yield _data_block(run, {"id": "run"})
-    for episode in episodes:
-        attributes = {
-            "class": "episode",
-            "data-task": episode["task_index"],
-            "data-sample": episode["sample"],
-            "data-outcome": episode["terminate_reason"],
-        }
-        yield _data_block(episode, attributes)
-    yield tail
+    run = {"players": players, "tables": tables, "directions": ACTION_NAMES}
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        file.write(head + _data_block(run, {"id": "run"}))
+        for outcome, player, row in episodes:
+            attributes = {
+                "class": "episode",
+                "data-task": row["task_index"],
+                "data-sample": row["sample"],
+                "data-player": player,
+                "data-outcome": outcome,
+            }
+            file.write(_data_block(row, attributes))
+        file.write(tail)
 
 
 def _data_block(value: Mapping[str, Any], attributes: Mapping[str, object]) -> str:

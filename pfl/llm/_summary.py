@@ -1,96 +1,102 @@
 """The figures of an evaluation, gathered one episode at a time."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 from typing import Any
 
+from pfl.llm._conversation import FAULTS
 from pfl.llm._episode import AGENT_ERROR, TERMINATE_REASONS
+from pfl.llm._walkers import WALKERS
 
-SUMMARY_VERSION = 1
-_Z = NormalDist().inv_cdf(0.975)
+SUMMARY_VERSION = 2
+Z_95 = NormalDist().inv_cdf(0.975)
 
 
 @dataclass
 class _Tally:
     """One task's episodes, errors left out."""
 
-    size: str = ""
-    best_success: float = 0.0
+    size: str
+    hops: int | None
+    best_success: float
+    baselines: Mapping[str, float] | None
     played: int = 0
     won: int = 0
 
 
 def summarize(episodes: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """Every rate is None where there is nothing to take it over."""
-    tasks: dict[int, _Tally] = defaultdict(_Tally)
+    # Starts, and so the path's length, may differ between the samples of a task.
+    parts: dict[tuple[int, int | None], _Tally] = {}
+    tasks: dict[int, _Tally] = {}
     reasons = dict.fromkeys(TERMINATE_REASONS, 0)
-    counts: Counter[str] = Counter()
-    reward = 0.0
-    for episode in episodes:
-        reasons[episode["terminate_reason"]] += 1
-        if episode["terminate_reason"] == AGENT_ERROR:
+    replies = dict.fromkeys(("valid", *FAULTS), 0)
+    counts, tokens, metered, finishes = (Counter[str]() for _ in range(4))
+    rewards = []
+    for row in episodes:
+        reasons[row["terminate_reason"]] += 1
+        if row["terminate_reason"] == AGENT_ERROR:
             continue
-        tally = tasks[episode["task_index"]]
-        tally.size, tally.best_success = episode["size"], episode["best_success"]
-        tally.played += 1
-        tally.won += episode["won"]
-        reward += episode["reward"]
-        for step in episode["steps"]:
-            counts.update(turns=1, valid=int(bool(step["actions"])), moves=len(step["actions"]))
-            counts.update(optimal=step["regrets"].count(0))
+        index, hops = row["task_index"], row.get("hops")
+        facts = row["size"], hops, row["best_success"], row.get("baselines")
+        for tally in (
+            tasks.setdefault(index, _Tally(*facts)),
+            parts.setdefault((index, hops), _Tally(*facts)),
+        ):
+            tally.played += 1
+            tally.won += row["won"]
+        rewards.append(row["reward"])
+        tokens.update(row.get("usage", {}))
+        metered.update(row.get("usage", {}).keys())
+        for step in row["steps"]:
+            replies["valid" if step["actions"] else step.get("fault") or "unreadable"] += 1
+            finishes.update(filter(None, [step.get("finish_reason")]))
+            counts.update(moves=len(step["actions"]), optimal=step["regrets"].count(0))
+            counts.update(several=int(step.get("several_answers", False)))
 
     tallies = [tasks[index] for index in sorted(tasks)]
-    played = sum(tally.played for tally in tallies)
+    played, turns = len(rewards), sum(replies.values())
     sizes = sorted({tally.size for tally in tallies}, key=lambda s: [*map(int, s.split("x"))])
+    lengths = sorted({hops for _, hops in parts if hops is not None})
     return {
         "version": SUMMARY_VERSION,
         **_success(tallies),
         "episodes": played + reasons[AGENT_ERROR],
         "errors": reasons[AGENT_ERROR],
         "pass_at_k": _pass_at_k(tallies),
-        "valid_move_rate": _ratio(counts["valid"], counts["turns"]),
+        "valid_move_rate": _ratio(replies["valid"], turns),
         "optimal_move_rate": _ratio(counts["optimal"], counts["moves"]),
-        "mean_reward": _ratio(reward, played),
-        "mean_turns": _ratio(counts["turns"], played),
+        "mean_reward": _ratio(math.fsum(rewards), played),
+        "mean_turns": _ratio(turns, played),
+        "tokens_per_episode": {kind: tokens[kind] / metered[kind] for kind in tokens} or None,
         "terminate_reasons": reasons,
+        "replies": replies,
+        "several_answers": counts["several"],
+        "finish_reasons": dict(sorted(finishes.items())),
         "by_size": {size: _success([t for t in tallies if t.size == size]) for size in sizes},
+        "by_path_length": {
+            str(hops): _success([t for t in parts.values() if t.hops == hops]) for hops in lengths
+        },
     }
-
-
-def headline(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """The main figures as (name, text), for the terminal and the report."""
-    return [
-        ("episodes", f"{summary['episodes']:,}"),
-        ("errors", f"{summary['errors']:,}"),
-        ("success_rate", success_text(summary)),
-        ("best_success", percent(summary["best_success"])),
-        *((f"pass@{k}", percent(rate)) for k, rate in summary["pass_at_k"].items()),
-        ("valid_move_rate", percent(summary["valid_move_rate"])),
-        ("optimal_move_rate", percent(summary["optimal_move_rate"])),
-    ]
-
-
-def success_text(figures: Mapping[str, Any]) -> str:
-    if figures["success_rate"] is None:
-        return percent(None)
-    low, high = map(percent, figures["success_interval"])
-    return f"{percent(figures['success_rate'])} ({low} to {high})"
-
-
-def percent(rate: float | None) -> str:
-    return "n/a" if rate is None else f"{rate:.1%}"
 
 
 def _success(tallies: Sequence[_Tally]) -> dict[str, Any]:
     played = sum(tally.played for tally in tallies)
+    known = [(tally.baselines, tally.played) for tally in tallies if tally.baselines]
     return {
         "episodes": played,
         "success_rate": _ratio(sum(tally.won for tally in tallies), played),
         "success_interval": _wilson_interval(tallies) if tallies else None,
-        "best_success": _ratio(sum(t.best_success * t.played for t in tallies), played),
+        "baselines": {
+            name: _ratio(math.fsum(chances[name] * n for chances, n in known), played)
+            if len(known) == len(tallies)
+            else None
+            for name in WALKERS
+        },
+        "best_success": _ratio(math.fsum(t.best_success * t.played for t in tallies), played),
     }
 
 
@@ -98,9 +104,9 @@ def _wilson_interval(tallies: Sequence[_Tally]) -> list[float]:
     """A 95% interval. Samples of one task count for less, the more they agree with each other."""
     played = sum(tally.played for tally in tallies)
     rate = sum(tally.won for tally in tallies) / played
-    variance = sum((tally.won - rate * tally.played) ** 2 for tally in tallies) / played**2
+    variance = math.fsum((tally.won - rate * tally.played) ** 2 for tally in tallies) / played**2
     effective = min(played, rate * (1 - rate) / variance) if variance else len(tallies)
-    prior = _Z**2 / effective
+    prior = Z_95**2 / effective
     centre = (rate + prior / 2) / (1 + prior)
     half = math.sqrt(rate * (1 - rate) * prior + prior**2 / 4) / (1 + prior)
     return [max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))]

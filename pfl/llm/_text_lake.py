@@ -3,7 +3,6 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -15,29 +14,13 @@ from pfl.core.grid import GOAL, UP, Array
 from pfl.core.lake import Lake
 from pfl.core.wrapped import core_of, time_limit
 from pfl.llm import _picture, _prompt
-from pfl.llm._limits import MAX_REPLY_LENGTH, MAX_TASK_STEPS
-from pfl.llm._replies import REPLY_FORMATS, format_reply, parse_actions
-
-Message = dict[str, Any]
+from pfl.llm._conversation import Conversation, Reply, call_of_move, move_calls, move_tool
+from pfl.llm._conversation import Message as Message
+from pfl.llm._limits import MAX_REPLY_LENGTH, MAX_TASK_STEPS, MAX_TURNS
+from pfl.llm._replies import READING_RULES, REPLY_FORMATS, format_reply
+from pfl.llm._turn import Turn, read_reply, storable
 
 _REGRET_NOISE = 1e-9  # Smaller differences in Q* are rounding.
-
-
-@dataclass(frozen=True)
-class Turn:
-    """What one reply did.
-
-    Attributes:
-        actions: The moves made, 0 to 3. Empty after an invalid reply.
-        regrets: For each move, the best Q* of its state minus its own.
-        reward: What the turn paid, format penalty included.
-        grid: The lake afterwards.
-    """
-
-    actions: list[int]
-    regrets: list[float]
-    reward: float
-    grid: str
 
 
 class _AnyText(gym.spaces.Text):
@@ -68,17 +51,20 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
     Args:
         max_turns: Replies per episode. By default the stack's time limit, or without one, twice
             the width plus twice the height.
-        view: "grid", "coordinates", "both", or "none" to leave it to the image.
+        view: "grid", "tight" (a grid in fewer tokens), "coordinates", "both", or "none" to leave
+            it to the image.
         image: Adds a picture to each message, and to `info["image"]`, as a PNG data URL.
         system_prompt: Text to use instead of the built one ("" for none), or a function from
             the built one to yours.
-        reply_format: The form that the prompt asks for: "backticks", "answer" or "word". All
-            three are always accepted.
+        reply_format: The form that the prompt asks for: "backticks", "answer", "word", or
+            "tool" for a call of the `move` tool in `tools`. All are always accepted.
         examples: Worked turns to show before the game, up to 4.
         moves_per_turn: The most moves that a reply may hold.
         format_penalty: Subtracted from the reward for an invalid reply.
         history: How many earlier turns `messages` holds. None keeps them all.
         status: Whether a turn shows the turns left, and says that a reply achieved nothing.
+        reading_rules: The version of the rules for reading replies. Version 1 reads only blocks,
+            tags and the bare word, also in a reply that was cut off, and sends thoughts back.
     """
 
     def __init__(
@@ -95,6 +81,7 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         format_penalty: float = 0.0,
         history: int | None = None,
         status: bool = True,
+        reading_rules: int = READING_RULES,
     ) -> None:
         RecordConstructorArgs.__init__(
             self,
@@ -108,15 +95,16 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
             format_penalty=format_penalty,
             history=history,
             status=status,
+            reading_rules=reading_rules,
         )
         self._core = core = core_of(env)
         if isinstance(env.action_space, _AnyText):
             raise ValueError("this stack is already a TextLake; pass the lake beneath it")
         gym.Wrapper.__init__(self, env)
         self._move_limit = time_limit(env)
-        if max_turns is None:
-            max_turns = self._move_limit or 2 * (core.nrow + core.ncol)
-        self.max_turns = checks.integer("max_turns", max_turns, 1)
+        self.max_turns = self._move_limit or 2 * (core.nrow + core.ncol)
+        if max_turns is not None:
+            self.max_turns = checks.integer("max_turns", max_turns, 1, MAX_TURNS)
         self.view = checks.choice("view", view, tuple(_picture.VIEWS))
         self.image = checks.flag("image", image)
         self.reply_format = checks.choice("reply_format", reply_format, tuple(REPLY_FORMATS))
@@ -125,6 +113,9 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         self.format_penalty = checks.number("format_penalty", format_penalty)
         self.history = None if history is None else checks.integer("history", history)
         self.status = checks.flag("status", status)
+        self.reading_rules = checks.integer("reading_rules", reading_rules, 1, READING_RULES)
+        if (reply_format, reading_rules) == ("tool", 1):
+            raise ValueError("reading_rules=1 cannot read reply_format='tool'")
         if self.format_penalty < 0:
             checks.refuse("format_penalty", format_penalty, "0 or more, since it is subtracted")
         if view == "none" and (examples or not image):
@@ -140,8 +131,7 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         self.terminate_reason: str | None = None
         self._moves = 0
         self._lake_info: dict[str, Any] = {}
-        self._opening: list[Message] = []
-        self._dialogue: list[Message] = []
+        self._talk = Conversation("", False)
         self._solved: tuple[Lake, Array] | None = None
 
     @property
@@ -162,13 +152,17 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
     @property
     def messages(self) -> list[Message]:
         """What to send for the next reply, in OpenAI's chat format. It is a fresh copy."""
-        first = 0 if self.history is None else -(2 * self.history + 1)
-        return [dict(message) for message in (*self._opening, *self._dialogue[first:])]
+        return self._talk.messages(self.history)
+
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        """What to send as `tools`: the `move` tool, if `reply_format` is "tool"."""
+        return [move_tool(self.moves_per_turn)] if self.reply_format == "tool" else []
 
     @property
     def transcript(self) -> list[Message]:
-        """The whole episode so far, whatever the history window."""
-        return [dict(message) for message in (*self._opening, *self._dialogue)]
+        """The whole episode so far, whatever the history window, and with the model's thoughts."""
+        return self._talk.transcript()
 
     @property
     def moves_left(self) -> int:
@@ -185,22 +179,20 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
     ) -> tuple[str, dict[str, Any]]:
         _, info = self.env.reset(seed=seed, options=options)
         self.turns, self.terminate_reason, self._moves = [], None, 0
-        self._opening, self._dialogue = self._open(), []
+        self._talk = self._open()
         cells, covered = _picture.cells_of(self._core.scene())
         self.first_grid = _picture.as_grid(cells)
-        return self._show(cells, covered, info, valid=True, effective=False, regret=0.0)
+        return self._show(cells, covered, info, fault=None, effective=False, regret=0.0)
 
     def step(self, action: str | None) -> tuple[str, float, bool, bool, dict[str, Any]]:
-        """Plays a reply. None, or a reply of over a million characters, is invalid."""
-        if self.terminate_reason or not self._dialogue:
+        """Plays a reply: text, or a `Reply`. None, or over a million characters, is invalid."""
+        if self.terminate_reason or not self.first_grid:
             raise gym.error.ResetNeeded("call reset() to begin an episode")
         if not isinstance(action, str | None):
             checks.refuse("a reply", action, "text, such as '```Up```'")
-        reply = action or ""
-        wanted = parse_actions(reply, self.moves_per_turn) if len(reply) <= MAX_REPLY_LENGTH else []
-        # A lone surrogate could be neither sent back to the model nor saved.
-        kept = reply[:MAX_REPLY_LENGTH].encode(errors="replace").decode()
-        self._dialogue.append({"role": "assistant", "content": kept})
+        reply = action if isinstance(action, Reply) else Reply(action or "")
+        wanted, fault, several = read_reply(reply, self.moves_per_turn, self.reading_rules)
+        self._note(reply, wanted)
 
         reward = 0.0 if wanted else 0.0 - self.format_penalty
         regrets: list[float] = []
@@ -216,36 +208,47 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
                 break
 
         cells, covered = _picture.cells_of(self._core.scene())
-        self.turns.append(Turn(wanted[: len(regrets)], regrets, reward, _picture.as_grid(cells)))
+        did = wanted[: len(regrets)], regrets, reward, _picture.as_grid(cells), fault, several
+        apart = (text and storable(text) for text in (reply.reasoning, reply.refusal))
+        self.turns.append(Turn(*did, reply.finish_reason, reply.usage, *apart))
         truncated = not terminated and (truncated or self.turns_left == 0)
         if terminated:
             on_goal = self._core.lake.tables.tiles[0, self._core.s] == GOAL
             self.terminate_reason = "success" if on_goal else "hole"
         elif truncated:
             self.terminate_reason = "max_steps_reached"
-        text, info = self._show(
-            cells, covered, self._lake_info, bool(wanted), effective, sum(regrets, 0.0)
-        )
+        regret = sum(regrets, 0.0)
+        text, info = self._show(cells, covered, self._lake_info, fault, effective, regret)
         return text, reward, bool(terminated), bool(truncated), info
 
-    def _open(self) -> list[Message]:
-        rules = self.system_prompt
-        opening = [{"role": "system", "content": rules}] if rules else []
-        for rows, move in _prompt.EXAMPLES[: self.examples]:
+    def _open(self) -> Conversation:
+        talk = Conversation(self.system_prompt, keeps_thoughts=self.reading_rules == 1)
+        for number, (rows, move) in enumerate(_prompt.EXAMPLES[: self.examples]):
             lines = [draw([list(row) for row in rows]) for draw in _picture.VIEWS[self.view]]
             lines += [f"Turns left: {self.max_turns}"] if self.status else []
-            opening.append({"role": "user", "content": "\n".join(["Example:", *lines])})
-            opening.append(
-                {"role": "assistant", "content": format_reply([move], self.reply_format)}
-            )
-        return opening
+            talk.show("\n".join(["Example:", *lines]))
+            if self.tools:
+                talk.answer("", call_of_move([move], self.moves_per_turn, number))
+            else:
+                talk.answer(format_reply([move], self.reply_format))
+        talk.end_examples()
+        return talk
+
+    def _note(self, reply: Reply, moves: list[int]) -> None:
+        """Only the call that was played goes back as a call: servers refuse malformed ones."""
+        if moves and self.tools and move_calls(reply):
+            call = call_of_move(moves, self.moves_per_turn, self.examples + len(self.turns))
+            self._talk.answer(storable(reply), call)
+        else:
+            calls = (f"move({arguments})" for arguments in move_calls(reply))
+            self._talk.answer(storable("\n".join(filter(None, (reply, *calls)))))
 
     def _show(
         self,
         cells: _picture.Cells,
         covered: str,
         lake_info: dict[str, Any],
-        valid: bool,
+        fault: str | None,
         effective: bool,
         regret: float,
     ) -> tuple[str, dict[str, Any]]:
@@ -260,13 +263,13 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
             if "?" in self.first_grid:  # Then the system prompt could not place every goal.
                 lines += _prompt.visible_goal_pay(self._core.scene())
             if self.status:
-                lines += self._status_lines(valid, effective)
+                lines += self._status_lines(fault, effective)
         text = "\n".join(lines)
 
         # An invalid reply repeats the stack's last info, which a caller may have changed.
         info = copy.deepcopy(lake_info) if lake_info else {}
         info.update(
-            action_is_valid=valid,
+            action_is_valid=fault is None,
             action_is_effective=effective,
             regret=regret,
             won=self.terminate_reason == "success",
@@ -277,12 +280,14 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
             info["image"] = url = _picture.as_data_url(self._core.scene())
             content = [{"type": "image_url", "image_url": {"url": url}}]
             content += [{"type": "text", "text": text}] if text else []
-        self._dialogue.append({"role": "user", "content": content})
+        self._talk.show(content)
         return text, info
 
-    def _status_lines(self, valid: bool, effective: bool) -> list[str]:
+    def _status_lines(self, fault: str | None, effective: bool) -> list[str]:
         lines = []
-        if not valid:
+        if fault == "cut_off" and self.reading_rules > 1:
+            lines.append(_prompt.CUT_OFF_NOTE)
+        elif fault:
             lines.append(_prompt.INVALID_NOTE.format(format_reply([UP], self.reply_format)))
         elif self.turns and not effective:
             lines.append(_prompt.STUCK_NOTE)
@@ -299,11 +304,13 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         return regret if regret > _REGRET_NOISE else 0.0
 
 
+TEXT_OPTIONS = tuple(inspect.signature(TextLake.__init__).parameters)[2:]
+
+
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """`TextLake`'s options as a plain dict, refused now if it would refuse them later."""
-    known = list(inspect.signature(TextLake.__init__).parameters)[2:]
     for name in options:
-        if name not in known:
-            raise ValueError(checks.unknown_name("text option", name, known))
+        if name not in TEXT_OPTIONS:
+            raise ValueError(checks.unknown_name("text option", name, TEXT_OPTIONS))
     TextLake(LakeEnv(), **options)
     return dict(options)

@@ -5,9 +5,9 @@ from statistics import fmean
 
 import numpy as np
 
-from pfl import oracle
 from pfl.core import checks
 from pfl.core.grid import GOAL, Array, neighbours
+from pfl.core.solve.horizon import at_starts, best_values, paying_for_goals, policy_values
 from pfl.core.tables import Tables
 from pfl.core.wrapped import core_of
 from pfl.llm._task import Task
@@ -25,26 +25,30 @@ def baseline_success(tasks: Iterable[Task], max_moves: int | None = None) -> dic
     >>> baseline_success([Task.from_row({"board": "SH/FG", "max_steps": 2})])
     {'random': 0.0625, 'blind_walker': 0.5, 'one_tile_walker': 1.0, 'best': 1.0}
     """
+    if max_moves is not None:
+        max_moves = checks.integer("max_moves", max_moves, 1)
     rows = []
     for task in tasks:
-        env, horizon = task.make_env(), task.max_steps
-        if max_moves is not None:
-            horizon = min(horizon, checks.integer("max_moves", max_moves, 1))
-        env.reset(seed=task.seed)
-        tables, row = core_of(env).lake.tables, {}
-        for name in WALKERS:
-            policy = walker_policy(name, tables)
-            if tables.observation is not None:
-                policy = policy[np.argsort(tables.observation[0])]
-            row[name] = float(oracle.evaluate(policy, env, horizon=horizon).success[0])
-        rows.append(row | {"best": oracle.best_success(env, horizon)})
+        tables = core_of(task.make_env()).lake.tables
+        horizon = min(task.max_steps, max_moves or task.max_steps)
+        rows.append({name: success(name, tables, horizon) for name in (*WALKERS, "best")})
     if not rows:
         checks.refuse("tasks", rows, "one or more of pfl.llm.Task")
     return {name: fmean(row[name] for row in rows) for name in rows[0]}
 
 
+def success(player: str, tables: Tables, horizon: int) -> float:
+    """The chance that a walker, or "best" play, wins the one lake of `tables` in time."""
+    wins = paying_for_goals(tables)
+    if player == "best":
+        values = best_values(wins, horizon)
+    else:
+        values = policy_values(wins, walker_policy(player, tables)[None], horizon)
+    return float(at_starts(values, wins)[0])
+
+
 def walker_policy(name: str, tables: Tables) -> Array:
-    """(state, the agent's action) probabilities, on the first lake of `tables`."""
+    """(state, canonical action) probabilities, on the one lake of `tables`."""
     tiles, ahead = tables.tiles[0], neighbours(tables.shape)
     if name == "random":
         return np.full(ahead.shape, 0.25)
@@ -55,8 +59,7 @@ def walker_policy(name: str, tables: Tables) -> Array:
     rank = 2 * solid + (ends & (name == "one_tile_walker") & ~solid)
     rank = rank * sum(tables.shape) + _goal_distances(tiles.reshape(tables.shape))[ahead]
     chosen = rank == rank.min(axis=1, keepdims=True)
-    policy = chosen / chosen.sum(axis=1, keepdims=True)
-    return policy if tables.action is None else policy[:, tables.action[0]]
+    return chosen / chosen.sum(axis=1, keepdims=True)
 
 
 def _goal_distances(board: Array) -> Array:

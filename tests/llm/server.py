@@ -44,9 +44,10 @@ def route(text):
     return None
 
 
-def completion(content):
-    message = {"role": "assistant", "content": content}
-    return 200, {"choices": [{"index": 0, "finish_reason": "stop", "message": message}]}
+def completion(content, finish_reason="stop", usage=None, **fields):
+    message = {"role": "assistant", "content": content, **fields}
+    choice = {"index": 0, "finish_reason": finish_reason, "message": message}
+    return 200, {"choices": [choice], "usage": usage}
 
 
 def play_well(request):
@@ -88,7 +89,8 @@ class _Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             self.server.calls += 1
             request |= {"call": self.server.calls, "key": self.headers["Authorization"]}
-        if self.path == "/v1/chat/completions":
+        path, _, request["query"] = self.path.partition("?")
+        if path == "/v1/chat/completions":
             answer = self.server.answer(request)
         else:
             answer = 404, {"detail": "Not Found"}

@@ -10,6 +10,7 @@ import threading
 from collections import Counter
 from statistics import fmean
 
+import gymnasium as gym
 import pytest
 from scipy.stats import binomtest
 
@@ -20,6 +21,7 @@ from pfl.llm import (
     OpenAIAgent,
     Task,
     TextLake,
+    baseline_success,
     evaluate,
     evaluate_async,
     make_tasks,
@@ -224,6 +226,66 @@ def test_a_run_can_grow_but_not_change(tasks, tmp_path):
     assert len(episodes(tmp_path)) == 36
 
 
+def test_a_smaller_run_leaves_the_larger_ones_files(llm, task_file, tmp_path):
+    command = ["eval", "--tasks", task_file, "--out", tmp_path / "out", "--agent", "random"]
+    assert llm(*command, "--samples", 2)[0] == 0
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    status, printed = llm(*command, "--max-examples", 3)
+    assert (status, printed.split()[:2]) == (0, ["episodes", "3"])
+    assert "all its 24 episodes" in printed
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+
+
+def test_a_second_job_on_the_folder_is_refused(tasks, tmp_path):
+    async def patient(messages):
+        await asyncio.sleep(0)
+        return await reader(messages)
+
+    async def both():
+        jobs = (evaluate_async(tasks, patient, tmp_path) for _ in range(2))
+        return await asyncio.gather(*jobs, return_exceptions=True)
+
+    assert "in use by another job" in str(asyncio.run(both())[1])
+    assert len(episodes(tmp_path)) == 12
+
+
+class Fee(pfl.Layer):
+    def __init__(self, env, fee):
+        super().__init__(env)  # It keeps its argument to itself.
+        self.fee = fee
+
+    def dynamics(self, lakes, tables):
+        tables.reward -= self.fee
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda env, amount: pfl.wrappers.StepRewards(env, hole=amount),
+        lambda env, amount: gym.wrappers.ClipReward(env, max_reward=amount),
+        Fee,
+    ],
+)
+def test_a_layers_changed_argument_is_refused_under_a_custom_prompt(tasks, tmp_path, layer):
+    def run(amount, **options):
+        options |= {"wrap": lambda env: layer(env, amount), "text": {"system_prompt": "Go."}}
+        return evaluate(tasks, "expert", tmp_path, **options)
+
+    run(0.1, max_examples=2)
+    with pytest.raises(ValueError, match="other settings"):
+        run(0.2)
+    assert run(0.1)["episodes"] == 12
+
+
+@pytest.mark.parametrize("walker", ["random", "blind_walker", "one_tile_walker"])
+def test_walkers_win_as_often_as_the_summary_says(walker):
+    tasks = make_tasks(0, 5, size=4, hole_prob=0.3, mirror_prob=0.3, permute_actions=True)[1]
+    summary = evaluate(tasks, walker, samples=40, text={"max_turns": 6})
+    exact = baseline_success(tasks, max_moves=6)
+    assert {**summary["baselines"], "best": summary["best_success"]} == pytest.approx(exact)
+    assert binomtest(summary["terminate_reasons"]["success"], 200, exact[walker]).pvalue > 0.01
+
+
 def test_only_the_episodes_under_way_are_in_memory(tasks):
     under_way, peak, alive = 0, 0, []
 
@@ -257,6 +319,10 @@ def test_the_summary_agrees_with_the_episodes(tasks, tmp_path):
         assert rate == pytest.approx(fmean(draws))
     for size, part in summary["by_size"].items():
         assert part["success_rate"] == fmean(row["won"] for row in rows if row["size"] == size)
+
+    for hops, part in summary["by_path_length"].items():
+        alike = [row["won"] for row in rows if len(route(row["first_grid"])) == int(hops)]
+        assert (part["episodes"], part["success_rate"]) == (len(alike), fmean(alike))
 
     optimal = []
     for row in rows:
@@ -312,6 +378,9 @@ def test_inside_an_event_loop(tasks):
         (["--agent", "expert", "--temperature", 1], "no effect"),
         (["--agent", "expert", "--text", "histroy=1"], "did you mean 'history'"),
         (["--agent", "expert", "--samples", 0], "samples"),
+        (["--agent", "expert", "--text", "max_turns=1e12"], "max_turns"),
+        (["--base-url", "http://127.0.0.1", "--model", "m", "--retries", 10**9], "retries"),
+        (["--agent", "local", "--temperature", "nan"], "temperature"),
     ],
 )
 def test_mistakes_on_the_command_line(llm, task_file, tmp_path, arguments, message):

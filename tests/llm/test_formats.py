@@ -1,11 +1,11 @@
-"""Files written by version 1 of each format must stay readable."""
+"""Files written by any version of each format must stay readable."""
 
 import json
 import shutil
 
 import pytest
 
-from pfl.llm import evaluate, read_tasks
+from pfl.llm import baseline_success, evaluate, read_tasks
 from tests.llm.processes import whole_lines
 from tests.support import FIXTURES
 
@@ -29,10 +29,29 @@ def test_an_evaluation_resumes(tmp_path):
     assert summary.keys() >= old_summary.keys()
     assert summary["by_size"]["3x3"]["episodes"] == old_summary["episodes"]
 
+    assert list(summary["by_path_length"]) == ["2", "4"]
+    assert summary["baselines"] == pytest.approx(
+        {k: v for k, v in baseline_success(read_tasks(TASKS)).items() if k != "best"}
+    )
+
     manifest = out / "run.json"
     manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 99'))
     with pytest.raises(ValueError, match="upgrade pfl"):
         evaluate(read_tasks(TASKS), "expert", out)
+
+
+@pytest.mark.parametrize(("version", "valid"), [(1, False), (2, True)])
+def test_an_evaluation_resumes_under_its_own_reading_rules(tmp_path, version, valid):
+    async def expert(messages):
+        return "**Up**"
+
+    out = shutil.copytree(SAMPLES / f"evaluation_v{version}", tmp_path / "out")
+    journal, text = out / "episodes.jsonl", {"system_prompt": "Reach G."}
+    journal.write_text(journal.read_text() * 2)  # as two jobs of version 1 could leave it
+    assert evaluate(read_tasks(TASKS), expert, out, text=text)["episodes"] == 3
+    assert whole_lines(journal)[-1]["actions"][0] == (3 if valid else None)
+    with pytest.raises(ValueError, match="reading_rules"):
+        evaluate(read_tasks(TASKS), expert, out, text=text | {"reading_rules": 3 - version})
 
 
 def test_training_resumes_and_its_model_loads(tmp_path):

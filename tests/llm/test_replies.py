@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pfl.llm import parse_action, parse_actions
+from pfl.llm import Reply, Task, TextLake, parse_action, parse_actions
 
 WORDS = ["left", "down", "right", "up"]
 markup = st.sampled_from(["```", "`", "<answer>", "</answer>", "\n", " ", ".", ",", "x", *WORDS])
@@ -52,7 +52,76 @@ def test_reading(reply, action):
     assert parse_action(reply) == action
 
 
+@pytest.mark.parametrize(
+    ("reply", "action"),
+    [
+        ("**Up**", 3),
+        ("`Up`", 3),
+        ('"Up."', 3),
+        ("_down_!", 1),
+        ("Action: Up", 3),
+        ("**Final answer:** `Left`.\nGood luck to me.", 0),
+        ("The goal is below. My move is: __Down__", 1),
+        ("Left is a hole.\n\nRight\n", 2),
+        ("Left is a hole.\r\n## **Right**\r\n", 2),
+        ("Left is not safe, so I move **Down**.", 1),
+        ("I cannot go **Left**. I take `Up`", 3),
+        ('{"action": "up"}', 3),
+        ('Here:\n```json\n{"why": "not left", "move": "Down"}\n```', 1),
+        ("{'direction': ['Left']}", 0),
+        ('<tool_call>{"name": "move", "arguments": {"direction": "Up"}}</tool_call>', 3),
+        ('move(direction="Right")', 2),
+        ("$\\boxed{Up}$", 3),
+        ("So \\[ \\boxed{\\text{Left}} \\]", 0),
+        ("<answer>**Up**</answer>", 3),
+        ("```Left```\nNo, wait.\nAction: Down", 1),
+        ("Action: Down\nNo, wait: \\boxed{Left}", 0),
+        ("```Down```\nThe hole is to my **Left**.", 1),
+        ("<think>a</think>I see.<think>b</think>Up", 3),
+        ("<thinking>maybe ```Up```", None),
+        ("<thinking>maybe ```Up```</thinking>Down", 1),
+        ("[THINK]maybe ```Up```[/THINK]", None),
+        ("<think><reasoning>hm</reasoning> ```Up```", None),
+        ("**Up** is a hole, so I go elsewhere", None),
+        ("I should not go **Up**.", None),
+        ("Shall I go **Up**?", None),
+        ("First **Up**, then **Left**", None),
+        ("Either left or `Up`", None),
+        ("Previous action: Up", None),
+        ("Action: Up is unwise", None),
+        ("Action: Up or Down", None),
+        ("My options:\n- Up\n- Down", None),
+        ("My options:\n* Up\n* Down", None),
+        ("My options:\nUp\nDown", None),
+        ('{"action": "jump"}', None),
+        ('{"hole": "up"}', None),
+    ],
+)
+def test_reading_as_models_write(reply, action):
+    assert parse_action(reply) == action
+
+
+@pytest.mark.parametrize(
+    ("reply", "old", "new"),
+    [
+        ("**Right**", [], [2]),
+        ("<thinking>```Right```", [2], []),
+        (Reply("```Right``` if", finish_reason="length"), [2], []),
+        (Reply(tool_calls=[{"function": {"name": "move", "arguments": {"move": "up"}}}]), [], [3]),
+        (Reply(tool_calls=[{"function": {"name": "look", "arguments": {"move": "up"}}}]), [], []),
+    ],
+)
+def test_the_old_rules_can_be_had(reply, old, new):
+    for rules, actions in ((1, old), (2, new)):
+        env = TextLake(Task.from_row({"board": "SFG"}).make_env(), reading_rules=rules)
+        env.reset()
+        env.step(reply)
+        assert env.turns[0].actions == actions
+
+
 def test_several_moves():
+    assert parse_actions("Plan:\nUp,\n\nLeft, Left", 3) == [3, 0, 0]
+    assert parse_actions('{"moves": ["Up", "Left"]}', 2) == [3, 0]
     assert parse_actions("```Up, left || DOWN\nright.```", 4) == [3, 0, 1, 2]
     assert parse_actions("```Up, Up, Up```", 2) == []
     assert parse_actions("```Up, then Left```", 5) == []
@@ -63,11 +132,17 @@ def test_a_reply_must_be_text():
         parse_action(3)
 
 
-@pytest.mark.parametrize("piece", ["<think>", "</think>", "<answer>", "`` ", "```a", " ", "up,"])
+@pytest.mark.parametrize(
+    "piece",
+    [
+        *("<think>", "</think>", "<answer>", "`` ", "```a", " ", "up,", "up\n", "*", "<a", "\n"),
+        *("\\boxed{", ',"move":[', ',"move":"', 'move("', "Action: \n", ". my ", "# "),
+    ],
+)
 def test_hostile_replies_finish(piece):
     """In quadratic time, each of these would take many minutes."""
-    assert parse_action(piece * 200_000 + "</think>```Up```") == 3
-    assert parse_action(piece * 200_000) is None
+    assert parse_action(piece * 100_000 + "</think>```Up```") == 3
+    assert parse_action(piece * 100_000) is None
 
 
 @given(st.lists(markup | thoughts).map("".join) | st.text())

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import pfl
-from pfl.llm import TextLake, parse_action
+from pfl.llm import Reply, TextLake, parse_action
 from tests.llm.server import read_tiles, route
 
 WORDS = ["Left", "Down", "Right", "Up"]
@@ -213,6 +213,34 @@ def test_gymnasium_accepts_it_and_rebuilds_it():
     assert (again.view, again.max_turns) == ("both", 200)
 
 
+@pytest.mark.filterwarnings("ignore:.*different from the unwrapped")
+@pytest.mark.parametrize(
+    "source", [{"map_seed": 1, "width": 5}, {"task": {"seed": 3, "is_slippery": True}}]
+)
+def test_the_registered_id(source):
+    env = gym.make("pfl/TextLake-v1", view="tight", render_mode="ansi", **source)
+    check_env(env, skip_render_check=True)
+    again = gym.make(env.spec)
+    assert again.reset(seed=1) == env.reset(seed=1)
+    assert env.messages[-1]["content"].startswith(env.first_grid.replace("  ", " "))
+    assert "?" not in env.first_grid
+    assert "G" in env.render()
+
+
+def test_the_registered_id_starts_a_task_from_its_seed():
+    env = gym.make("pfl/TextLake-v1", task={"seed": 3})
+    env.reset()
+    assert env.np_random_seed == 3
+    with pytest.raises(ValueError, match="width is no text option"):
+        gym.make("pfl/TextLake-v1", task={"seed": 3}, width=5)
+
+
+def test_an_image_follows_the_tools_result():
+    env = started(image=True, reply_format="tool")
+    env.step(Reply(tool_calls=[{"function": {"name": "move", "arguments": '{"move": "down"}'}}]))
+    assert [message["role"] for message in env.messages[2:]] == ["assistant", "tool", "user"]
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -227,6 +255,9 @@ def test_gymnasium_accepts_it_and_rebuilds_it():
         {"format_penalty": -1},
         {"history": -1},
         {"status": "no"},
+        {"max_turns": 10**9},
+        {"reading_rules": 3},
+        {"reading_rules": 1, "reply_format": "tool"},
     ],
 )
 def test_bad_options_are_named(options):
