@@ -1,13 +1,16 @@
 """A workflow for AgentJet: `user_workflow: pfl.llm.agentjet_plugin->FrozenLakeWorkflow`."""
 
-from collections.abc import Mapping
+import math
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ajet import AjetTuner, Workflow, WorkflowOutput, WorkflowTask
 
 from pfl._io import values
-from pfl.llm._episode import play_episode
-from pfl.llm._openai_agent import reply_text
+from pfl.llm._conversation import Reply
+from pfl.llm._episode import ContextOverflowError, play_episode
+from pfl.llm._games import sample_seed
 from pfl.llm._task import Task
 from pfl.llm._task_sets import make_tasks
 from pfl.llm._text_lake import Message, TextLake
@@ -21,25 +24,42 @@ class FrozenLakeWorkflow(Workflow):
     A task from the `random_dummy` reader gets a lake of `frozen_lake.frozen_lake_size` and
     `frozen_lake.is_slippery`. A row from a task file brings its own lake and step limit.
     `ajet.rollout.multi_turn.max_steps` limits the turns of both, and `frozen_lake.text` may hold
-    `TextLake`'s options.
+    `TextLake`'s options. A failed request raises, so that AgentJet plays the episode again.
     """
 
     async def execute(self, workflow_task: WorkflowTask, tuner: AjetTuner) -> WorkflowOutput:
         lake = getattr(tuner.config, "frozen_lake", None)
-        max_turns = values.to_int("max_steps", tuner.config.ajet.rollout.multi_turn.max_steps)
+        rollout = tuner.config.ajet.rollout
+        max_turns = values.to_int("max_steps", rollout.multi_turn.max_steps)
+        longest = getattr(rollout, "max_response_length_in_one_turn", math.inf)
+        longest -= 16 if getattr(rollout, "name", "vllm") == "vllm" else 0  # It keeps these back.
         task = _task(workflow_task.task.metadata, lake, max_turns)
         text = getattr(lake, "text", None) or {}
         text = text if isinstance(text, Mapping) else vars(text)
         client = tuner.as_raw_openai_sdk_client()
 
-        async def agent(messages: list[Message]) -> str:
-            return reply_text(await client.chat.completions.create(messages=messages))
+        async def agent(messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
+            # AgentJet's tracker reads a null content as a message to drop.
+            sent = [message | {"content": message["content"] or ""} for message in messages]
+            completion = await client.chat.completions.create(messages=sent, tools=list(tools))
+            if completion.id == "overflow_response":  # Its stand-in for an error.
+                raise ContextOverflowError
+            reply = Reply.from_completion(completion)
+            if reply.usage.get("completion", 0) >= longest:  # It reports "stop" even then.
+                reply.finish_reason = "length"
+            return reply
 
         env = TextLake(task.make_env(), **{"max_turns": max_turns, **text})
-        episode = await play_episode(env, agent, seed=task.seed)
-        metadata = {"terminate_reason": episode.terminate_reason, "step_count": episode.turns}
+        if env.image:
+            raise ValueError("AgentJet drops every message that holds an image; turn image off")
+        if env.tools and rollout.force_disable_toolcalls:
+            raise ValueError("reply_format 'tool' needs ajet.rollout.force_disable_toolcalls off")
+        first = workflow_task.task_tag.endswith("#R0")
+        luck = 0 if first else zlib.crc32(workflow_task.episode_uuid.encode())
+        episode = await play_episode(env, agent, seed=sample_seed(task, luck))
         if episode.error:
-            metadata["error"] = episode.error
+            raise RuntimeError(f"task {task.task_id}: {episode.error}")
+        metadata = {"terminate_reason": episode.terminate_reason, "step_count": episode.turns}
         return WorkflowOutput(reward=episode.reward, is_success=episode.won, metadata=metadata)
 
 

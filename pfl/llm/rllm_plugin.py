@@ -1,64 +1,127 @@
 """A flow and an evaluator for rLLM, which finds both under the name `pfl`."""
 
+import json
 import os
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import rllm
 from rllm.eval.types import EvalOutput, Signal
 from rllm.types import AgentConfig, Episode, Step, Trajectory
+from rllm.workflows.workflow import TerminationReason
 
+from pfl._io import values
+from pfl._io.atomic import write_text
 from pfl.core.grid import ACTION_NAMES
-from pfl.llm._episode import play_episode
+from pfl.llm._conversation import Message, Reply
+from pfl.llm._episode import OVERFLOW, play_episode
+from pfl.llm._games import sample_seed
 from pfl.llm._openai_agent import OpenAIAgent
 from pfl.llm._task import Task
 from pfl.llm._task_files import read_tasks, table_rows
-from pfl.llm._text_lake import Message, TextLake, checked_options
+from pfl.llm._text_lake import TextLake, checked_options
 
 __all__ = ["evaluator", "flow", "make_flow", "register_dataset"]
 
 _NAME = "pfl"
+_ENDINGS = {
+    "success": TerminationReason.ENV_DONE,
+    "hole": TerminationReason.ENV_DONE,
+    "max_steps_reached": TerminationReason.MAX_TURNS_EXCEEDED,
+    OVERFLOW: TerminationReason.MAX_PROMPT_LENGTH_EXCEEDED,
+}
 
 
-def make_flow(**text: Any) -> Any:
-    """A flow that plays a task row, ours or rLLM's own, with these `TextLake` options."""
+def make_flow(*, timeout: float | None = None, retries: int = 6, **text: Any) -> Any:
+    """A flow that plays a task row, ours or rLLM's own, with these `TextLake` options.
+
+    Args:
+        timeout: Seconds per request. By default $PFL_RLLM_TIMEOUT, or half an hour, since
+            requests queue behind a whole training batch.
+        retries: Further tries per request. After those the flow raises.
+    """
     checked_options(text)
 
     async def play(task: Any, config: AgentConfig) -> Episode:
         lake_task = Task.from_row(task.metadata or {})
-        exchanges: list[list[Message]] = []
-        # rLLM pairs steps with its gateway's traces by position, so a repeated request would
-        # shift them. It retries the whole episode instead, when the flow raises.
-        server = OpenAIAgent(config.base_url, config.model, retries=0, api_key_env="PFL_RLLM_KEY")
+        usual = values.to_float("$PFL_RLLM_TIMEOUT", os.environ.get("PFL_RLLM_TIMEOUT", 1800))
+        server = OpenAIAgent(
+            config.base_url,
+            config.model,
+            timeout=usual if timeout is None else timeout,
+            retries=retries,
+            api_key_env="PFL_RLLM_KEY",
+        )
+        exchanges: list[tuple[list[Message], Reply]] = []
 
-        async def agent(messages: list[Message]) -> str:
-            reply = await server(messages)
-            exchanges.append([*messages, {"role": "assistant", "content": reply}])
-            return reply
+        async def agent(messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
+            exchanges.append((messages, await server(messages, tools)))
+            return exchanges[-1][1]
 
         async with server:
             env = TextLake(lake_task.make_env(), **text)
-            episode = await play_episode(env, agent, seed=lake_task.seed)
+            episode = await play_episode(env, agent, seed=sample_seed(lake_task, _luck(config)))
         if episode.error:
             raise RuntimeError(f"task {lake_task.task_id}: {episode.error}")
         steps = [
             Step(
-                chat_completions=messages,
-                model_response=messages[-1]["content"],
+                chat_completions=[*messages, {"role": "assistant", "content": str(reply)}],
+                model_response=str(reply),
                 action=", ".join(ACTION_NAMES[action] for action in turn.actions) or None,
                 done=turn is episode.steps[-1],
             )
-            for messages, turn in zip(exchanges, episode.steps, strict=True)
+            for (messages, reply), turn in zip(exchanges, episode.steps, strict=True)
         ]
         facts = ("won", "turns", "last_action", "terminate_reason", "reward")
-        return Episode(
+        played = Episode(
             trajectories=[Trajectory(name=_NAME, steps=steps)],
             artifacts={name: getattr(episode, name) for name in facts},
             is_correct=episode.won,
+            termination_reason=_ENDINGS[episode.terminate_reason],
         )
+        if server._requests > len(steps) and "/sessions/" in config.base_url:
+            return await _with_own_traces(played, [reply for _, reply in exchanges], task, config)
+        return played
 
     return rllm.rollout(name=_NAME)(play)
+
+
+def _luck(config: AgentConfig) -> int:
+    """rLLM names an attempt `task:number`. In training, the task's part changes every step."""
+    number = config.session_uid.rpartition(":")[2]
+    if number.isdecimal() and (config.is_validation or number == "0"):
+        return int(number)
+    return zlib.crc32(config.session_uid.encode())
+
+
+async def _with_own_traces(
+    played: Episode, replies: list[Reply], task: Any, config: AgentConfig
+) -> Episode:
+    """Pairs the steps with the gateway's traces of their replies, and takes the traces away.
+
+    The gateway also traces failed requests, and rLLM pairs by position. Finding no traces, it
+    keeps the steps as they are.
+    """
+    from rllm.engine.agentflow_engine import enrich_episode_with_traces
+    from rllm_model_gateway.client import AsyncGatewayClient
+
+    uid = config.session_uid
+    async with AsyncGatewayClient(config.base_url.partition("/sessions/")[0]) as gateway:
+        await gateway.flush()
+        traces = await gateway.get_session_traces(uid)
+        await gateway.delete_session(uid)
+    kept: list[Any] = []
+    for trace in traces:
+        said = trace.response_message.get("content") or "", trace.finish_reason
+        due = replies[len(kept) : len(kept) + 1]
+        if trace.response_message and [said] == [(reply, reply.finish_reason) for reply in due]:
+            kept.append(trace)
+    if len(kept) < len(replies):
+        raise RuntimeError(f"the gateway traced {len(kept)} of {len(replies)} replies")
+    strict = not config.is_validation
+    return enrich_episode_with_traces(played, kept, uid, task.metadata, strict=strict)
 
 
 def _score(task: Any, episode: Episode) -> EvalOutput:
@@ -93,4 +156,8 @@ def register_dataset(
         row | {"board": "/".join(row["board"]), "question": f"Frozen Lake {row['task_id']}"}
         for row in table_rows(loaded)
     ]
-    return DatasetRegistry.register_dataset(name, rows, split)
+    dataset = DatasetRegistry.register_dataset(name, rows, split)
+    folder = Path(dataset.get_data_path()).parent
+    if (folder / "dataset.toml").exists():  # `rllm eval` copies the rows once, and reads the copy.
+        write_text(folder / "data" / f"{split}.jsonl", "".join(f"{json.dumps(r)}\n" for r in rows))
+    return dataset

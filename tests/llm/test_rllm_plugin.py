@@ -1,25 +1,75 @@
-"""Runs the flow and the evaluator through rLLM's Python API, with no gateway."""
+"""Runs the flow and the evaluator in rLLM's engine, with its gateway on loopback."""
 
 import asyncio
+import random
+import socket
+import threading
+import time
+from contextlib import contextmanager
 
 import pytest
 
 from pfl.llm import Task, make_tasks
-from tests.llm.server import completion
+from tests.llm.server import completion, play_well
 
-pytest.importorskip("rllm", reason="rLLM is not installed; it is not on PyPI")
+pytest.importorskip("rllm", reason="rLLM is absent; see `make test-frameworks`")
 
+import uvicorn
+from omegaconf import OmegaConf
 from rllm.data.dataset import DatasetRegistry
 from rllm.data.utils import task_from_row
+from rllm.engine.agentflow_engine import AgentFlowEngine
 from rllm.eval.agent_loader import load_agent
 from rllm.eval.evaluator_loader import load_evaluator
+from rllm.eval.materialize import materialize_benchmark
+from rllm.gateway.manager import GatewayManager
+from rllm.tasks.loader import BenchmarkLoader
 from rllm.types import AgentConfig, run_agent_flow
+from rllm_model_gateway.models import GatewayConfig
+from rllm_model_gateway.server import create_app
 
 from pfl.llm import rllm_plugin
 
 
+@contextmanager
+def gateway_to(server):
+    """Not `GatewayManager.start`, which listens on every interface."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        app = create_app(GatewayConfig(store_worker="memory"))
+        proxy = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+        thread = threading.Thread(target=proxy.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            while not proxy.started and thread.is_alive():
+                time.sleep(0.01)
+            address = {"host": "127.0.0.1", "port": listener.getsockname()[1]}
+            manager = GatewayManager(OmegaConf.create({"rllm": {"gateway": address}}))
+            manager.client.add_worker(url=server.url.removesuffix("/v1"))
+            yield manager
+        finally:
+            proxy.should_exit = True
+            thread.join()
+
+
+def training_step(server, rows, ids=None):
+    """One try per episode, so that nothing hides behind the engine's own retries."""
+    with gateway_to(server) as gateway:
+        parts = rllm_plugin.flow, rllm_plugin.evaluator, gateway, "m"
+        engine = AgentFlowEngine(*parts, n_parallel_tasks=8, retry_limit=1)
+        return asyncio.run(engine.execute_tasks(rows, ids))
+
+
+def with_tokens(request, answer):
+    """Token ids as vLLM gives them. They spell out which turn was answered, and how."""
+    status, body = answer
+    said = list(body["choices"][0]["message"]["content"].encode())
+    logprobs = {"content": [{"logprob": -1.0}] * len(said)}
+    body["choices"][0] |= {"token_ids": said, "logprobs": logprobs}
+    return status, body | {"prompt_token_ids": [len(request["messages"])]}
+
+
 def play(server, row, flow=rllm_plugin.flow):
-    config = AgentConfig(base_url=server.url, model="m", session_uid="s")
+    config = AgentConfig(base_url=server.url, model="m", session_uid="s:0")
     episode = asyncio.run(run_agent_flow(flow, task_from_row(row, "0"), config))
     return episode, rllm_plugin.evaluator.evaluate(row, episode)
 
@@ -46,7 +96,51 @@ def test_a_loss_scores_zero_and_a_failed_request_raises(server):
     assert episode.artifacts["terminate_reason"] == "hole"
     server.answer = lambda request: (500, {})
     with pytest.raises(RuntimeError, match="500"):
-        play(server, {"board": "SH/FG"})
+        play(server, {"board": "SH/FG"}, rllm_plugin.make_flow(retries=0))
+
+
+def test_a_busy_server_costs_no_episode_and_shifts_no_token(server):
+    luck = random.Random(0)
+    faults = [(429, {"error": {"message": "slow down"}}), completion("```Up", "abort")]
+    server.answer = lambda r: (
+        luck.choice(faults) if luck.random() < 0.15 else with_tokens(r, play_well(r))
+    )
+    tasks = make_tasks(0, 20)[1]
+    episodes = training_step(server, [task.to_row() for task in tasks])
+    assert server.calls > sum(task.hops for task in tasks) + 5
+    for task, episode in zip(tasks, episodes, strict=True):
+        (trajectory,) = episode.trajectories
+        assert (episode.is_correct, trajectory.reward, len(trajectory.steps)) == (1, 1, task.hops)
+        for turn, step in enumerate(trajectory.steps, 1):
+            assert step.prompt_ids == [2 * turn]
+            assert bytes(step.response_ids).decode().endswith(f"```{step.action}```")
+
+
+@pytest.mark.parametrize("room", [0, 2])
+def test_an_overflow_is_a_loss_with_the_steps_before_it(server, room):
+    full = 400, {"error": {"message": "This model's maximum context length is 99 tokens."}}
+    server.answer = lambda r: (
+        full if len(r["messages"]) > 2 * room else with_tokens(r, play_well(r))
+    )
+    (episode,) = training_step(server, [{"board": "SFFFFG"}])
+    (trajectory,) = episode.trajectories
+    assert (episode.is_correct, trajectory.reward, len(trajectory.steps)) == (False, 0, room)
+    assert episode.termination_reason.value == "max_prompt_length_exceeded"
+
+
+def test_each_attempt_meets_its_own_slips(server):
+    server.answer = lambda request: with_tokens(request, completion("Right"))
+    episodes = training_step(server, [{"board": "SFFG", "is_slippery": True}] * 8, ["a"] * 8)
+    assert len({episode.artifacts["turns"] for episode in episodes}) > 3
+
+
+def test_the_timeout_can_be_set(server, monkeypatch):
+    server.answer = lambda request: server.closing.wait() and None
+    with pytest.raises(RuntimeError, match="no reply in 0.1 s"):
+        play(server, {"board": "SG"}, rllm_plugin.make_flow(timeout=0.1, retries=0))
+    monkeypatch.setenv("PFL_RLLM_TIMEOUT", "0.2")
+    with pytest.raises(RuntimeError, match="no reply in 0.2 s"):
+        play(server, {"board": "SG"}, rllm_plugin.make_flow(retries=0))
 
 
 def test_registered_rows_rebuild_their_tasks(tmp_path, monkeypatch):
@@ -59,3 +153,7 @@ def test_registered_rows_rebuild_their_tasks(tmp_path, monkeypatch):
     assert [Task.from_row(row) for row in rows] == tasks
     with pytest.raises(FileExistsError):
         rllm_plugin.register_dataset(tasks, "train")
+
+    copy = materialize_benchmark("pfl", "train", rows, {}, tmp_path / "datasets")  # as `rllm eval`
+    rllm_plugin.register_dataset(tasks[4:], "train", overwrite=True)
+    assert [Task.from_row(t.metadata) for t in BenchmarkLoader.load(str(copy)).tasks] == tasks[4:]
