@@ -7,16 +7,18 @@ from pfl.core.grid import Array, Shape
 from pfl.core.lake import Lake
 from pfl.core.lakes import Lakes, painted
 from pfl.core.layer import Layer, chain
-from pfl.core.limits import MAX_LAKE_NUMBER, MAX_WINDOW_RADIUS
+from pfl.core.limits import MAX_LAKE_NUMBER, MAX_SIDE, MAX_WINDOW_RADIUS
 from pfl.core.moves import Moves
 from pfl.core.noise import Noise
 from pfl.core.scene import Look
 from pfl.core.solve.q_star import q_star
 from pfl.core.tables import Tables
 from pfl.core.view import View
+from pfl.rendering import thumbnails
 
 __all__ = [
     "MAX_LAKE_NUMBER",
+    "MAX_SIDE",
     "MAX_WINDOW_RADIUS",
     "Array",
     "Lake",
@@ -34,4 +36,5 @@ __all__ = [
     "flood",
     "painted",
     "q_star",
+    "thumbnails",
 ]

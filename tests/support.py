@@ -45,7 +45,12 @@ LAYERS = {
     "RegenerateOnReset": partial(w.RegenerateOnReset, every=2),
     "Wind": partial(Wind, prob=0.2),
 }
-OBSERVERS = {"Grid": w.GridObservation, "Egocentric": w.EgocentricObservation}
+OBSERVERS = {
+    "Grid": w.GridObservation,
+    "Egocentric": w.EgocentricObservation,
+    "Window": w.WindowObservation,
+    "Pixels": w.PixelObservation,
+}
 layer_names = st.lists(st.sampled_from(list(LAYERS)), unique=True)
 lake_numbers = st.sampled_from([0, 1, 10_000]) | st.integers(0, 2**40)
 

@@ -13,8 +13,9 @@ from tests.support import ROOT
 # A part may import from the levels before its own.
 LEVELS = [
     {"core"},
+    {"rendering"},
     {"authoring"},
-    {"wrappers", "rendering"},
+    {"wrappers"},
     {"preset"},
     {"vector", "_io", "testing"},
     {"oracle"},

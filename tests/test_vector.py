@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import pfl
 from pfl import wrappers as w
 from pfl.vector import VectorLakeEnv
-from tests.support import EVERYTHING, PRESET, Lava, layer_names, make, stack
+from tests.support import EVERYTHING, OBSERVERS, PRESET, Lava, layer_names, make, stack
 
 COUNT = 5
 SLIPPING = ("MirrorIce", "Wind")
@@ -56,13 +56,13 @@ def assert_like_sync(build, mode, seed, steps=40):
     assert native.get_attr("lake") == sync.get_attr("lake")
 
 
-@given(layer_names, st.sampled_from(AutoresetMode), st.integers(0, 999), st.integers(0, 2))
+@given(layer_names, st.sampled_from(AutoresetMode), st.integers(0, 999), st.integers(0, 4))
 def test_equals_sync_on_deterministic_lakes(names, mode, seed, observer):
     def build():
         dropped = (*SLIPPING, "PermuteObservations" * bool(observer))
         env = Lava(stack([n for n in names if n not in dropped], render_mode="ansi"), prob=0.1)
         if observer:
-            kind = (w.GridObservation, w.EgocentricObservation)[observer - 1]
+            kind = list(OBSERVERS.values())[observer - 1]
             env = kind(env, fog="FogOfWar" in names)
         return gym.wrappers.TimeLimit(env, 6)
 

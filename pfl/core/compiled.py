@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pfl.core.dynamics import compile_tables
+from pfl.core.dynamics import compile_tables, survey_of
 from pfl.core.grid import START, Array
 from pfl.core.lake import Lake
 from pfl.core.lakes import Lakes
@@ -28,6 +28,7 @@ class CompiledLakes:
     @classmethod
     def of(cls, stack: Stack, lakes: Lakes, redrawn: Array, shared: bool) -> CompiledLakes:
         tables = compile_tables(stack, lakes, shared)
+        tables.survey = survey_of(stack, tables)
         infos = {
             name: _per_state(table, tables)
             for layer in stack.having("state_info")

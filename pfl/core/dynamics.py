@@ -41,6 +41,21 @@ def compile_tables(stack: Stack, lakes: Lakes, shared: bool = False) -> Tables:
     return replace(tables, **joined, action=actions)
 
 
+def survey_of(stack: Stack, tables: Tables) -> Array | None:
+    """What the observing layer works out from each board, as (lake, state, ...)."""
+    if (layer := stack.observer) is None:
+        return None
+    boards = Lakes(tables.tiles.reshape(-1, tables.area), tables.shape)
+    if (survey := layer.survey(boards)) is None:
+        return None
+    if survey.shape[:2] != boards.tiles.shape:
+        raise ValueError(
+            f"{layer.name}.survey must give an array that starts with the axes (lake, tile), "
+            f"here {boards.tiles.shape}; got the shape {survey.shape}"
+        )
+    return np.array(survey, order="C").reshape(*tables.tiles.shape, *survey.shape[2:])
+
+
 class _Boards:
     """A batch of lakes with one row per lake and mode."""
 

@@ -179,6 +179,13 @@ class Layer(Shortcut, RecordConstructorArgs):
         """(agent, ...) observations in the space that `space` gives."""
         raise NotImplementedError
 
+    def survey(self, lakes: Lakes) -> Array | None:
+        """(lake, tile, ...) values that `observe` needs, worked out once from each board's letters.
+
+        `view.survey` then gives those of each agent's tile, so no step has to search the board.
+        """
+        return None
+
     def space(
         self, shape: Shape, letters: str, goal_range: tuple[float, float], shared: bool
     ) -> gym.Space[Any]:

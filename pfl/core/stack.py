@@ -110,7 +110,7 @@ class Stack:
         return np.logical_or.reduce(masks) if masks else None
 
     def observe(self, view: View) -> Array:
-        view.letters = self.letters
+        view.letters, view.looks = self.letters, self.looks
         if self.observes_hidden:
             view.hidden = self.hidden(view)
         seen = self.observer.observe(view) if self.observer else view.index.astype(np.int64)

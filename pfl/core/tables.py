@@ -32,6 +32,7 @@ class Tables:
         move_reward: None, or (lake, state, direction): what `move_reward` hooks add to `reward`.
         blocked_state: On a shared lake with state, `next_state` for a move that is blocked.
         blocked_reward: Likewise `move_reward`.
+        survey: None, or (lake, state, ...): what the observing layer's `survey` hook worked out.
     """
 
     shape: Shape
@@ -46,6 +47,7 @@ class Tables:
     move_reward: Array | None = None
     blocked_state: Array | None = None
     blocked_reward: Array | None = None
+    survey: Array | None = None
 
     @property
     def area(self) -> int:

@@ -1,13 +1,18 @@
 """Agents on their lakes: what the `hide`, `observe` and `features` hooks read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pfl.core.grid import GOAL, Array, Shape
+from pfl.core import checks
+from pfl.core.grid import GOAL, TREE, Array, Shape
+from pfl.core.limits import MAX_WINDOW_RADIUS
+from pfl.core.scene import Look
 from pfl.core.tables import Tables
+from pfl.core.windows import windows
 
 # A trail holds one of these per tile, or 0 where the agent has never been.
 TOUCHED, STOOD = 1, 3
@@ -23,10 +28,14 @@ class Company:
     envs: Array  # (viewer,)
     agents: Array  # (viewer,)
 
-    def occupants(self, area: int) -> Array:
-        """(env, tile): how many playing agents are there."""
-        places = self.tiles + np.arange(0, len(self.tiles) * area, area)[:, None]
-        return np.bincount(places[self.playing], minlength=len(places) * area).reshape(-1, area)
+    def occupied(self, area: int) -> tuple[Array, Array]:
+        """Whether a playing agent is on each (env, tile), and another on each (viewer,)'s own."""
+        envs, count = self.tiles.shape
+        places = (self.tiles + np.arange(0, envs * area, area)[:, None]).ravel()
+        players = np.bincount(places.compress(self.playing.ravel()), minlength=envs * area)
+        viewers = self.envs * count + self.agents
+        joined = players.take(places.take(viewers)) > self.playing.take(viewers)
+        return (players > 0).reshape(envs, area), joined
 
 
 @dataclass(eq=False)
@@ -39,6 +48,7 @@ class View:
         hidden: (agent, tile) mask of what layers hide. Filled in only for an `observe` hook
             whose layer sets `reads_hidden`, and None when no layer hides anything.
         letters: Every letter of the stack. Filled in for `observe`.
+        looks: Likewise the looks that layers supply, by letter.
         last_action: (agent,) what each last chose, in its own terms, or -1 after a reset. Filled
             in only for a layer that sets `reads_last_step`.
         last_reward: (agent,) likewise what it received, or 0.
@@ -53,6 +63,7 @@ class View:
     letters: str = ""
     last_action: Any = None
     last_reward: Any = None
+    looks: Mapping[str, Look] = field(default_factory=dict)
     mode: Array = field(init=False)
 
     def __post_init__(self) -> None:
@@ -90,11 +101,18 @@ class View:
         """On a shared lake, (agent, tile): whether another playing agent is there. Else None."""
         if (company := self._company) is None:
             return None
-        occupants = company.occupants(self._area)
-        others: Array = (occupants > 0)[company.envs]
-        own = company.playing[company.envs, company.agents]
-        others[np.arange(len(own)), self.state] = occupants[company.envs, self.state] > own
+        occupied, joined = company.occupied(self._area)
+        others = occupied.take(company.envs, axis=0)
+        others[np.arange(len(others)), self.state] = joined
         return others
+
+    @cached_property
+    def claimed(self) -> Array | None:
+        """(agent, tile) mask of the goals that have been used up, or None if none has."""
+        company = self._company
+        if company is None or company.claimed is None or not company.claimed.any():
+            return None
+        return company.claimed.take(company.envs, axis=0)
 
     @cached_property
     def tiles(self) -> Array:
@@ -105,9 +123,7 @@ class View:
     def goals(self) -> Array:
         """(agent, tile) mask of the goals that nobody has claimed."""
         goals: Array = self.tiles == GOAL
-        if self._company is not None and self._company.claimed is not None:
-            goals &= ~self._company.claimed[self._company.envs]
-        return goals
+        return goals if self.claimed is None else goals & ~self.claimed
 
     @cached_property
     def goal_values(self) -> Array:
@@ -123,6 +139,43 @@ class View:
     def touched(self) -> Array:
         """(agent, tile) mask of the tiles it has stood on, bumped, or entered to be warped."""
         return self._known_trail() != 0
+
+    @property
+    def survey(self) -> Array | None:
+        """(agent, ...) what the observing layer's `survey` hook gave for each one's tile."""
+        if (table := self._tables.survey) is None:
+            return None
+        places = self._boards * self._area + self.state
+        return table.reshape(-1, *table.shape[2:]).take(places, axis=0)
+
+    def window(self, radius: int, of: str = "tiles") -> Any:
+        """A new (agent, row, col) array: the square within `radius` of each agent.
+
+        `of` names what to cut it from: `tiles`, `goals`, `others` or `hidden`. Off the canvas,
+        tiles are `T` and masks are False. It is None where that attribute is None. Unlike reading
+        the attribute, it copies no board per agent.
+        """
+        radius = checks.integer("radius", radius, 0, MAX_WINDOW_RADIUS)
+        company = self._company
+
+        def cut(boards: Array, rows: Array, fill: int = 0) -> Array:
+            return windows(boards, self.shape, rows, self.state, radius, fill)
+
+        if checks.choice("of", of, ("tiles", "goals", "others", "hidden")) == "tiles":
+            return cut(self._tables.tiles, self._boards, TREE)
+        if of == "hidden":
+            return None if self.hidden is None else cut(self.hidden, np.arange(len(self.state)))
+        if of == "goals":
+            goals = cut(self._tables.tiles, self._boards) == GOAL
+            if company is not None and company.claimed is not None:
+                goals &= ~cut(company.claimed, company.envs)
+            return goals
+        if company is None:
+            return None
+        occupied, joined = company.occupied(self._area)
+        others = cut(occupied, company.envs)
+        others[:, radius, radius] = joined
+        return others
 
     def _per_agent(self, table: Array) -> Array:
         return table.reshape(-1, self._area).take(self._boards, axis=0)

@@ -3,8 +3,9 @@
 from pfl.core.scene import VIEWERS
 from pfl.rendering._ansi import AnsiViewer, to_ansi
 from pfl.rendering._pixels import PixelViewer, to_rgb
+from pfl.rendering._thumbnails import thumbnails
 from pfl.rendering.window import WindowViewer
 
-__all__ = ["to_ansi", "to_rgb"]
+__all__ = ["thumbnails", "to_ansi", "to_rgb"]
 
 VIEWERS.update(ansi=AnsiViewer, rgb_array=PixelViewer, human=WindowViewer)

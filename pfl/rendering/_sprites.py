@@ -29,22 +29,22 @@ _GLYPHS = {
 
 @lru_cache(maxsize=256)
 def tile(letter: str, look: Look | None, size: int) -> Array:
-    cell = _pixels(ICE, size)[0].copy()
+    cell = pixels(ICE, size)[0].copy()
     if look is None or not look.art:
         color = (look or Look()).color
         cell = ((3 * cell.astype(int) + color) // 4).astype(np.uint8)
         _stamp(cell, _resized(_centred(_lettering(letter), 16), size), color)
     else:
-        pixels, opaque = _pixels(look, size)
-        cell[opaque] = pixels[opaque]
+        colors, opaque = pixels(look, size)
+        cell[opaque] = colors[opaque]
     return cell
 
 
 @lru_cache(maxsize=1024)
 def agent(number: int, facing: int, size: int) -> tuple[Array, Array]:
     """Pixels, and the mask of those to draw."""
-    pixels, opaque = _pixels(agent_look(number, facing), size)
-    return pixels, np.repeat(opaque[..., None], 3, axis=2)
+    colors, opaque = pixels(agent_look(number, facing), size)
+    return colors, np.repeat(opaque[..., None], 3, axis=2)
 
 
 def draw_label(cell: Array, text: str) -> None:
@@ -91,7 +91,7 @@ def _lettering(text: str) -> Array:
 
 
 @lru_cache(maxsize=256)
-def _pixels(look: Look, size: int) -> tuple[Array, Array]:
+def pixels(look: Look, size: int) -> tuple[Array, Array]:
     rows = look.art.split()
     colors = np.array([[look.palette.get(c, (0, 0, 0)) for c in row] for row in rows], np.uint8)
     opaque = np.array([[c in look.palette for c in row] for row in rows])

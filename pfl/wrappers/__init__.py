@@ -14,11 +14,13 @@ from pfl.wrappers.observe_agent import ObserveAgent
 from pfl.wrappers.observe_last_step import ObserveLastStep
 from pfl.wrappers.permute_actions import PermuteActions
 from pfl.wrappers.permute_observations import PermuteObservations
+from pfl.wrappers.pixel_observation import PixelObservation
 from pfl.wrappers.regenerate_on_reset import RegenerateOnReset
 from pfl.wrappers.rooms import Rooms
 from pfl.wrappers.sleighs import Sleighs
 from pfl.wrappers.step_rewards import StepRewards
 from pfl.wrappers.thin_ice import ThinIce
+from pfl.wrappers.window_observation import WindowObservation
 
 __all__ = [
     "Coins",
@@ -35,9 +37,11 @@ __all__ = [
     "ObserveLastStep",
     "PermuteActions",
     "PermuteObservations",
+    "PixelObservation",
     "RegenerateOnReset",
     "Rooms",
     "Sleighs",
     "StepRewards",
     "ThinIce",
+    "WindowObservation",
 ]

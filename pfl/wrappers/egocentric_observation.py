@@ -1,9 +1,10 @@
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from pfl.authoring import MAX_WINDOW_RADIUS, Array, Shape, View, checks, painted
+from pfl.authoring import MAX_WINDOW_RADIUS, Array, Lakes, Shape, View, checks
 from pfl.wrappers._planes import PlaneObservation
 
 
@@ -25,7 +26,6 @@ class EgocentricObservation(PlaneObservation):
         super().__init__(
             env, radius=checks.integer("radius", radius, 0, MAX_WINDOW_RADIUS), fog=fog
         )
-        self._window = np.mgrid[-self.radius : self.radius + 1, -self.radius : self.radius + 1]
 
     def space(
         self, shape: Shape, letters: str, goal_range: tuple[float, float], shared: bool
@@ -35,30 +35,52 @@ class EgocentricObservation(PlaneObservation):
         low[-4:] = -1
         return gym.spaces.Box(low, np.ones_like(low))
 
+    def survey(self, lakes: Lakes) -> Array | None:
+        return None if self.fog else _nearest_from_everywhere(lakes.where("G"), lakes.shape)
+
     def observe(self, view: View) -> Array:
-        tiles, goals = self._seen(view)
-        (height, width), agents = view.shape, len(tiles)
-        here = np.array(np.divmod(view.state, width))[:, :, None]  # (row or col, agent, 1)
+        agents, cells = len(view.state), (2 * self.radius + 1) ** 2
+        codes = np.frombuffer(self._plane_letters(view.letters).encode(), np.uint8)
+        tiles = self._seen(view, "tiles", self.radius).reshape(agents, 1, cells)
+        # NumPy is quick along long rows, so the window is repeated rather than broadcast.
+        planes = tiles.repeat(len(codes), axis=1).reshape(agents, -1) == codes.repeat(cells)
+        masks = [mask.reshape(agents, cells) for mask in self._company(view, self.radius)]
+        seen = np.concatenate([planes, *masks, np.zeros((agents, 4), bool)], axis=1)
+        seen = seen.view(np.uint8).astype(np.float32)
 
-        row, col = here + self._window.reshape(2, 1, -1)
-        inside = (row >= 0) & (row < height) & (col >= 0) & (col < width)
-        cells = (row * width + col) * inside + np.arange(agents)[:, None] * (height * width)
-        parts = [
-            self._one_hot(painted(tiles.take(cells), ~inside, ord("T")), view).reshape(agents, -1)
-        ]
-        parts += [mask.take(cells) & inside for mask in self._company(view, goals)]
+        height, width = view.shape
+        goal = view.survey
+        if goal is None or view.claimed is not None:
+            goal = _nearest(self._seen(view, "goals"), view.state, width)
+        down = goal // width - view.state // width
+        right = goal - view.state - down * width
+        seen[:, -4], seen[:, -3] = np.sign(down), np.sign(right)
+        seen[:, -2], seen[:, -1] = down / height, right / width
+        return seen
 
-        offset = _nearest_offset(goals, here[:, :, 0], width)
-        return np.concatenate([*parts, np.sign(offset), offset / view.shape], 1, dtype=np.float32)
+
+# Both searches give the nearest goal's tile, the first on a tie, or the agent's own if there is
+# none. They minimise `distance * tiles + goal`.
+_NO_GOAL = 2**62
 
 
-def _nearest_offset(goals: Array, here: Array, width: int) -> Array:
-    """(agent, 2) offset to the nearest goal, the first on a tie; zero where there is none."""
-    agent, state = np.divmod(np.flatnonzero(goals), goals.shape[1])
-    offsets = np.array(np.divmod(state, width)) - here[:, agent]
-    order = np.lexsort((np.abs(offsets).sum(axis=0), agent))
-    is_first = np.ones(len(agent), bool)
-    is_first[1:] = agent[1:] != agent[:-1]
-    nearest = np.zeros((len(goals), 2))
-    nearest[agent[is_first]] = offsets[:, order[is_first]].T
-    return nearest
+def _nearest(goals: Array, here: Array, width: int) -> Array:
+    """(agent,) from an (agent, tile) mask."""
+    tiles = goals.shape[1]
+    agent, goal = np.divmod(np.flatnonzero(goals), tiles)
+    down = goal // width - here[agent] // width
+    distance = np.abs(down) + np.abs(goal - here[agent] - down * width)
+    best = np.full(len(here), _NO_GOAL)
+    np.minimum.at(best, agent, distance * tiles + goal)
+    return np.where(best < _NO_GOAL, best % tiles, here)
+
+
+def _nearest_from_everywhere(goals: Array, shape: Shape) -> Array:
+    """(lake, tile) from a (lake, tile) mask, by a sweep in each of the four directions."""
+    own = np.arange(goals.shape[1])[:, None]
+    best = np.where(goals.T, own, _NO_GOAL).reshape(*shape, -1).copy()  # (row, col, lake)
+    for lines in (best, best[::-1], best.swapaxes(0, 1), best.swapaxes(0, 1)[::-1]):
+        for before, line in pairwise(lines):
+            np.minimum(line, before + len(own), out=line)
+    best = best.reshape(len(own), -1)
+    return np.where(best < _NO_GOAL, best % len(own), own).T.astype(np.int32)

@@ -31,8 +31,9 @@ class GridObservation(PlaneObservation):
         return gym.spaces.Box(low, high)
 
     def observe(self, view: View) -> Array:
-        tiles, goals = self._seen(view)
+        tiles, goals = self._seen(view, "tiles"), self._seen(view, "goals")
+        codes = np.frombuffer(self._plane_letters(view.letters).encode(), np.uint8)
         position = np.arange(tiles.shape[1]) == view.state[:, None]
-        masks = [position, np.where(goals, view.goal_values, 0), *self._company(view, goals)]
-        planes = [self._one_hot(tiles, view), *(mask[:, None] for mask in masks)]
+        masks = [position, np.where(goals, view.goal_values, 0), *self._company(view)]
+        planes = [tiles[:, None] == codes[:, None], *(mask[:, None] for mask in masks)]
         return np.concatenate(planes, axis=1, dtype=np.float32).reshape(len(tiles), -1, *view.shape)
