@@ -20,6 +20,7 @@ EXAMPLES = {
     "exact_evaluation.py": ("", "expert: success"),
     "hand_built_stack.py": ("", "agent_2"),
     "labelled_dataset.py": ("", "episodes"),
+    "q_learning.py": ("500 1", "mirror_prob=0.6"),
     "quick_start.py": ("", "paid"),
     "race.py": ("256 3", "PPO against solo expert"),
     "sb3_baseline.py": ("256", "exact"),

@@ -1,21 +1,25 @@
 """`pfl ablate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.table import Table
 
 from pfl import experiments
+from pfl._io.documents import parse_document
+from pfl._io.settings import typed_setting
+from pfl._io.values import split_pairs, to_float
 from pfl.cli import common, train
 from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers
-from pfl.experiments import STUDY_STEPS
+from pfl.cli.own_code import own_code, with_own_code
+from pfl.preset import setting_names
 
 
 def ablate(
     out: Annotated[
-        Path, typer.Option(help="The study's folder. Repeat the command to resume.")
+        Path, typer.Option(help="The study's folder. Its finished runs are reused.")
     ] = Path("runs/ablate"),
     remove: Annotated[
         list[str] | None,
@@ -25,22 +29,41 @@ def ablate(
         list[str] | None,
         typer.Option(metavar="LAYER", help="A layer to put in, such as 'Sleighs(pairs=1)'."),
     ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=A,B,...",
+            help="Values to try for a setting, a layer's argument (Wind.prob), a hyperparameter "
+            "or a game rule. Repeat it for a grid.",
+        ),
+    ] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Runs per variant.")] = 3,
+    learner: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.py:FN", help="In place of SB3: fn(make_env, seed, steps) -> a policy."
+        ),
+    ] = None,
     algorithm: train.AlgorithmOption = "ppo",
-    steps: train.StepsOption = STUDY_STEPS,
-    n_envs: train.EnvsOption = 16,
+    steps: train.StepsOption = None,
+    n_envs: train.EnvsOption = None,
     test_maps: train.TestMapsOption = 1000,
     hyper: train.HyperOption = None,
+    policy: train.PolicyOption = None,
     backend: Annotated[str, typer.Option(help="joblib, or ray (see RAY_ADDRESS).")] = "joblib",
     workers: Annotated[
         int | None, typer.Option(min=1, help="Runs at once. Default: one per core.")
     ] = None,
+    agents: train.AgentsOption = None,
+    collisions: train.CollisionsOption = None,
+    goals: train.GoalsOption = None,
+    rewards: train.RewardsOption = None,
     pairs: common.SetOption = None,
     config: common.ConfigOption = None,
     map_file: common.MapOption = None,
     layer: LayerOption = None,
 ) -> None:
-    """Train with each layer removed or added in turn, and compare on the same lakes."""
+    """Train with layers removed or added, or settings varied, and compare on the same lakes."""
     layers, added = named_layers(layer), named_layers(add)
     summary = experiments.ablate(
         out,
@@ -48,22 +71,61 @@ def ablate(
         layers=layers,
         remove=remove or None,
         add=added,
+        vary=_sweep(vary),
         seeds=seeds,
+        learner=None if learner is None else own_code("--learner", learner),
         algorithm=algorithm,
         steps=steps,
         n_envs=n_envs,
         test_maps=test_maps,
         hyperparameters=train.hyperparameters(hyper),
+        policy=with_own_code(policy),
+        shared=train.game_rules(agents, collisions=collisions, goals=goals, rewards=rewards),
         backend=backend,
         workers=workers,
     )
-    headers = "Variant", "Success", "Best", "Change", "95%\ninterval", "Best's\nchange", "Unpaired"
-    table = Table(*headers, box=None, padding=(0, 1, 0, 0))
+    _print_table(summary, "success", "", ".1%", ("random_success", "best_success"))
+    _print_table(summary, "return", "return_", ".3f", ("best_return",))
+    if summary[0]["regret"] is None:
+        console.print("Sampled, one episode a lake.")
+    else:
+        _print_table(summary, "regret", "regret_", ".3f", ())
     for row in summary:
-        interval = "" if row["low"] is None else f"{row['low']:+.1%} to {row['high']:+.1%}"
-        changes = f"{row['difference']:+.1%}", interval, f"{row['best_difference']:+.1%}"
-        scores = f"{row['success']:.1%}", f"{row['best_success']:.1%}"
-        compared = () if row is summary[0] else (*changes, str(row["unpaired_lakes"]))
-        table.add_row(row["variant"], *scores, *compared)
-    console.print(table)
-    console.print(f"The tables and the plot are in {out}")
+        if count := row["unpaired_lakes"]:
+            console.print(f"{row['variant']}: {count} of the lakes have other terrain (unpaired)")
+    console.print(f"The tables and the plots are in {out}")
+
+
+def _sweep(pairs: list[str] | None) -> dict[str, list[Any]]:
+    sweep = {}
+    for name, text in split_pairs("--vary", pairs, "mirror_prob=0,0.3,0.6"):
+        if name in sweep:
+            raise ValueError(f"--vary {name} is given twice; list all its values in one")
+        values = parse_document(f"[{text}]", ".yaml", f"--vary {name}")
+        if name in (*setting_names(), "max_episode_steps"):
+            sweep[name] = [typed_setting(name, value) for value in values]
+        else:
+            sweep[name] = with_own_code([_fraction(name, value) for value in values])
+    return sweep
+
+
+def _fraction(name: str, value: Any) -> Any:
+    is_fraction = isinstance(value, str) and "/" in value and value.replace("/", "", 1).isdigit()
+    return to_float(name, value) if is_fraction else value
+
+
+def _print_table(
+    summary: list[dict[str, Any]], measure: str, prefix: str, form: str, beside: tuple[str, ...]
+) -> None:
+    columns = [name for name in (measure, *beside) if summary[0][name] is not None]
+    headers = [name.partition("_")[0].title() for name in columns]
+    table = Table(box=None, padding=(0, 2, 0, 0))
+    table.add_column("Variant", overflow="fold")
+    for header in (*headers, "Change", "95% interval" * (summary[0]["seeds"] > 1)):
+        table.add_column(header, justify="right", no_wrap=True)
+    for row in summary:
+        change, low, high = (row[prefix + name] for name in ("difference", "low", "high"))
+        compared = f"{change:+{form}}", "" if low is None else f"{low:+{form}} to {high:+{form}}"
+        scores = (f"{row[name]:{form}}" for name in columns)
+        table.add_row(row["variant"], *scores, *(() if row is summary[0] else compared))
+    console.print(table, "")

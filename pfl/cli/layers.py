@@ -35,7 +35,7 @@ def _named_layer(text: str) -> Any:
     if not (parts := re.fullmatch(r"(?:([^(]+):)?(\w+)(\(.*\))?", text.strip())):
         checks.refuse("a layer", text, _FORM)
     source, name, call = parts.groups()
-    names = vars(wrappers) if source is None else _names_in(source)
+    names = vars(wrappers) if source is None else names_in(source)
     found = {k: v for k, v in names.items() if isinstance(v, type) and issubclass(v, Layer)}
     if name not in found:
         raise ValueError(checks.unknown_name("layer", name, found))
@@ -50,7 +50,7 @@ def _named_layer(text: str) -> Any:
     return partial(found[name], **arguments)
 
 
-def _names_in(source: str) -> dict[str, Any]:
+def names_in(source: str) -> dict[str, Any]:
     try:
         if source.endswith(".py"):
             # Under a name that cannot be imported, so that workers get the class itself.

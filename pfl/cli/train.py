@@ -10,15 +10,28 @@ from pfl._io.documents import typed_pairs
 from pfl.cli import common
 from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers
-from pfl.experiments import DEFAULT_STEPS
+from pfl.cli.own_code import with_own_code
 
 AlgorithmOption = Annotated[str, typer.Option("--algo", "--algorithm", help="ppo, a2c or dqn.")]
-StepsOption = Annotated[int, typer.Option(min=1, help="Environment steps to train for.")]
-EnvsOption = Annotated[int, typer.Option(min=1, help="Lakes played side by side.")]
+StepsOption = Annotated[
+    int | None,
+    typer.Option(min=1, help="Environment steps to train for. Default: what the algorithm needs."),
+]
+EnvsOption = Annotated[
+    int | None, typer.Option(min=1, help="Lakes played side by side. Default: to suit the steps.")
+]
 TestMapsOption = Annotated[int, typer.Option(min=1, help="Unseen lakes to score on.")]
 HyperOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME=VALUE", help="An argument of the SB3 algorithm: gamma=0.99."),
+    typer.Option(
+        metavar="NAME=VALUE",
+        help="An argument of the algorithm: gamma=0.99, learning_rate=lin_1e-3, "
+        "policy_kwargs.activation_fn=Tanh. A value like nets.py:Encoder names your own code.",
+    ),
+]
+PolicyOption = Annotated[
+    str | None,
+    typer.Option(help="An SB3 policy: its name, or nets.py:MyPolicy. Default: by the observation."),
 ]
 
 
@@ -26,20 +39,27 @@ def _shared_option(text: str) -> Any:
     return typer.Option(help=text, rich_help_panel="Shared lake")
 
 
+AgentsOption = Annotated[int | None, _shared_option("Agents per lake, all with one policy.")]
+CollisionsOption = Annotated[str | None, _shared_option("block or none.")]
+GoalsOption = Annotated[str | None, _shared_option("shared or consumed.")]
+RewardsOption = Annotated[str | None, _shared_option("individual, team or zero_sum.")]
+
+
 def train(
     out: Annotated[
         Path, typer.Option(help="The run's folder. Repeat the command to resume.")
     ] = Path("runs/train"),
     algorithm: AlgorithmOption = "ppo",
-    steps: StepsOption = DEFAULT_STEPS,
+    steps: StepsOption = None,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the network and the episodes.")] = 0,
-    n_envs: EnvsOption = 16,
+    n_envs: EnvsOption = None,
     test_maps: TestMapsOption = 1000,
     hyper: HyperOption = None,
-    agents: Annotated[int | None, _shared_option("Agents per lake, all with one policy.")] = None,
-    collisions: Annotated[str | None, _shared_option("block or none.")] = None,
-    goals: Annotated[str | None, _shared_option("shared or consumed.")] = None,
-    rewards: Annotated[str | None, _shared_option("individual, team or zero_sum.")] = None,
+    policy: PolicyOption = None,
+    agents: AgentsOption = None,
+    collisions: CollisionsOption = None,
+    goals: GoalsOption = None,
+    rewards: RewardsOption = None,
     pairs: common.SetOption = None,
     config: common.ConfigOption = None,
     map_file: common.MapOption = None,
@@ -47,10 +67,6 @@ def train(
 ) -> None:
     """Train an SB3 baseline, and score it on unseen lakes."""
     layers = named_layers(layer)  # first, so that a map may use their letters
-    modes = {"n_agents": agents, "collisions": collisions, "goals": goals, "rewards": rewards}
-    shared = {name: value for name, value in modes.items() if value is not None}
-    if shared and agents is None:
-        raise ValueError(f"--{next(iter(shared))} is for a shared lake; add --agents N")
     score = experiments.train(
         out,
         common.lake_settings(pairs, config, map_file),
@@ -61,7 +77,8 @@ def train(
         n_envs=n_envs,
         test_maps=test_maps,
         hyperparameters=hyperparameters(hyper),
-        shared=shared or None,
+        policy=with_own_code(policy),
+        shared=game_rules(agents, collisions=collisions, goals=goals, rewards=rewards),
     )
     where = f"{score['lakes']} unseen lakes" if score["split"] else "the fixed map"
     console.print(f"On {where} ({score['method']}):")
@@ -79,4 +96,11 @@ def train(
 
 
 def hyperparameters(pairs: list[str] | None) -> dict[str, Any]:
-    return typed_pairs("--hyper", pairs, "gamma=0.99")
+    return with_own_code(typed_pairs("--hyper", pairs, "gamma=0.99"))
+
+
+def game_rules(agents: int | None, **rules: str | None) -> dict[str, Any] | None:
+    given = {name: value for name, value in rules.items() if value is not None}
+    if given and agents is None:
+        raise ValueError(f"--{next(iter(given))} is for a shared lake; add --agents N")
+    return None if agents is None else {"n_agents": agents, **given}

@@ -1,42 +1,108 @@
 """SB3's algorithms, with settings that suit small lakes."""
 
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import gymnasium as gym
 
 from pfl._io.extras import require
 
-ALGORITHMS: dict[str, dict[str, Any]] = {
-    "ppo": {
-        "n_steps": 128,
-        "batch_size": 256,
-        "n_epochs": 4,
-        "learning_rate": 1e-3,
-        "gamma": 0.95,
-        "gae_lambda": 0.9,
-        "ent_coef": 0.01,
-    },
-    "a2c": {
-        "n_steps": 8,
-        "learning_rate": 1.5e-3,
-        "gamma": 0.95,
-        "gae_lambda": 0.9,
-        "ent_coef": 0.02,
-    },
-    "dqn": {
-        "learning_rate": 1e-3,
-        "gamma": 0.9,
-        "buffer_size": 100_000,
-        "learning_starts": 2000,
-        "batch_size": 128,
-        "train_freq": 2,
-        "target_update_interval": 2000,
-        "exploration_fraction": 0.3,
-        "exploration_final_eps": 0.05,
-    },
+_UPDATES = 256  # fewer envs play side by side where the budget would give fewer rollouts than this
+_FEWEST_ENVS, _MINIBATCHES = 16, 8
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """Where an SB3 algorithm lives, and our defaults for it."""
+
+    path: str  # "module:Class"
+    hyperparameters: Mapping[str, Any] = field(default_factory=dict)
+    steps: int = 400_000
+    most_envs: int = _FEWEST_ENVS
+    extra: str = "sb3"  # ours, that installs it
+
+    def load(self) -> Any:
+        module, name = self.path.split(":")
+        require(self.extra, "stable_baselines3", "matplotlib", module)
+        return getattr(importlib.import_module(module), name)
+
+    def envs_for(self, steps: int) -> int:
+        count = self.most_envs
+        while count > _FEWEST_ENVS and count * self.hyperparameters["n_steps"] * _UPDATES > steps:
+            count //= 2
+        return count
+
+
+ALGORITHMS = {
+    "ppo": Algorithm(
+        "stable_baselines3:PPO",
+        {
+            "n_steps": 32,
+            "batch_size": None,  # a share of the rollout
+            "n_epochs": 2,
+            "learning_rate": "lin_3e-3",
+            "gamma": 0.995,
+            "gae_lambda": 0.7,
+            "ent_coef": 0.003,
+            "policy_kwargs": {
+                "net_arch": {"pi": [128, 128], "vf": [64, 64]},
+                "activation_fn": "ReLU",
+            },
+        },
+        steps=4_000_000,
+        most_envs=256,
+    ),
+    "a2c": Algorithm(
+        "stable_baselines3:A2C",
+        {"n_steps": 8, "learning_rate": 1.5e-3, "gamma": 0.95, "gae_lambda": 0.9, "ent_coef": 0.02},
+    ),
+    "dqn": Algorithm(
+        "stable_baselines3:DQN",
+        {
+            "learning_rate": 1e-3,
+            "gamma": 0.9,
+            "buffer_size": 100_000,
+            "learning_starts": 2000,
+            "batch_size": 128,
+            "train_freq": 2,
+            "target_update_interval": 2000,
+            "exploration_fraction": 0.3,
+            "exploration_final_eps": 0.05,
+        },
+    ),
 }
 
+# A folder records which edition of the defaults it began with, and keeps to it. So to change a
+# default above, add an edition here, and write the old value into the ones before it.
+DEFAULTS = {
+    1: {
+        **ALGORITHMS,
+        "ppo": replace(
+            ALGORITHMS["ppo"],
+            hyperparameters={
+                "n_steps": 128,
+                "batch_size": 256,
+                "n_epochs": 4,
+                "learning_rate": 1e-3,
+                "gamma": 0.95,
+                "gae_lambda": 0.9,
+                "ent_coef": 0.01,
+            },
+            steps=400_000,
+            most_envs=16,
+        ),
+    },
+    2: ALGORITHMS,
+}
+NEWEST_DEFAULTS = max(DEFAULTS)
 
-def algorithm_class(name: str) -> Any:
-    require("sb3", "stable_baselines3", "matplotlib")
-    import stable_baselines3
 
-    return getattr(stable_baselines3, name.upper())
+def batch_size_for(rollout: int) -> int:
+    return max(2, rollout // _MINIBATCHES)
+
+
+def policy_for(algorithm: str, space: gym.Space[Any]) -> tuple[Any, dict[str, Any]]:
+    """The policy that suits an observation, and `policy_kwargs` that the run's own override."""
+    return "MlpPolicy", {}

@@ -1,24 +1,29 @@
-"""Minari datasets with exact labels."""
+"""Datasets with exact labels, for Minari or as Parquet tables."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pfl._io.extras import require
 from pfl._io.progress import ProgressBar
-from pfl._io.runs import claim_folder
 from pfl.core import checks
+from pfl.core.limits import MAX_DATASET_STEPS
 from pfl.experiments._episodes import BEHAVIOURS, Episode, play_stream
+from pfl.experiments._fingerprint import described
+from pfl.experiments._provenance import claimed, provenance
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
+from pfl.oracle import Expert
 from pfl.wrappers import EmitQStar
 
-_RUN = ("pfl-collect", 1)
+_RUN = ("pfl-collect", 2)
 _SHARD_EPISODES, _SHARD_BYTES = 4096, 2**25
+_BYTES_PER_STEP = 256  # of Python's objects, besides the observation's values
 _DATASET_ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+", re.ASCII)
+_FOLDER_NAME = re.compile(r"([-\w]+/)*[-\w]+", re.ASCII)
 
 
 def collect(
@@ -26,89 +31,104 @@ def collect(
     lake: LakeSource = None,
     *,
     layers: Iterable[AddLayer] = (),
-    behaviour: str = "ramp",
+    behaviour: Any = "ramp",
     streams: int = 1,
     steps: int = 10_000,
     seed: int = 0,
+    format: str = "minari",
     root: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Path:
-    """Writes a dataset that `minari.load_dataset(dataset_id)` opens, and returns its folder.
+    """Writes a dataset with Q* labels, and returns its folder. A stopped job resumes.
 
-    Each episode's `infos` hold `q_star` and `map_index`, and its metadata its `stream`, its
-    `expertise` and its `map`. A stopped job leaves a readable dataset, and resumes.
+    `minari.load_dataset(dataset_id)` opens the default format. Each episode's `infos` hold `q_star`
+    and `map_index`, and its metadata its `stream`, its `expertise` and its `map`. As Parquet, the
+    folder holds the same in two tables: `steps`, with a row per step, and `lakes`.
 
     Args:
         dataset_id: Such as "lake/ramp-v0".
         lake: The preset's arguments, or a hand-built stack. `map_seed` defaults to 0.
         layers: More layers: classes, or partials with their arguments.
         behaviour: "random", "expert", or a mix whose share of expert moves rises from 0 to 1:
-            over each stream ("ramp"), or over the episodes on each lake ("lake-ramp").
+            over each stream ("ramp"), or over the episodes on each lake ("lake-ramp"). Or any
+            policy that `pfl.oracle.evaluate` takes.
         streams: Independent runs of consecutive episodes.
         steps: Per stream.
         seed: Seeds the lakes drawn, the slips and the behaviour.
-        root: Minari's folder of datasets. By default MINARI_DATASETS_PATH, or Minari's own.
+        format: "minari" or "parquet".
+        root: The folder of datasets. For Minari, by default MINARI_DATASETS_PATH or Minari's own;
+            for Parquet, `datasets`.
         progress: Whether to show a progress bar.
     """
-    require("data", "minari", "h5py")
-    from minari.storage import get_dataset_path
-
-    from pfl.experiments._minari_files import DatasetWriter
-
-    if not (isinstance(dataset_id, str) and _DATASET_ID.fullmatch(dataset_id)):
+    for_minari = checks.choice("format", format, ("minari", "parquet")) == "minari"
+    require(*(("data", "minari", "h5py") if for_minari else ("parquet", "pyarrow")))
+    pattern = _DATASET_ID if for_minari else _FOLDER_NAME
+    if not (isinstance(dataset_id, str) and pattern.fullmatch(dataset_id)):
         checks.refuse("the dataset id", dataset_id, "like name-v0 or namespace/name-v0")
-    behaviour = checks.choice("behaviour", behaviour, BEHAVIOURS)
     streams, steps = checks.integer("streams", streams, 1), checks.integer("steps", steps, 1)
+    checks.integer("streams x steps", streams * steps, 1, MAX_DATASET_STEPS)
     seed, recipe = checks.integer("seed", seed), Recipe.of(lake, layers)
     if EmitQStar.name not in recipe.names:
         gamma = recipe.gamma
         recipe = recipe.plus(lambda env: EmitQStar(env, gamma))
-    env = recipe.build()
-    env.reset(seed=0)  # bad settings must fail before a folder is claimed for them
-    if behaviour == "lake-ramp" and not any(a.get("every", 1) > 1 for _, a in recipe.layers):
-        raise ValueError("lake-ramp needs several episodes a lake, such as regenerate_on_reset=20")
+    label, code = _checked(behaviour, recipe)
+    notes = provenance(recipe.code() | code, ("minari" if for_minari else "pyarrow",))
+    (env := recipe.build()).reset(seed=0)
 
-    folder = get_dataset_path(dataset_id) if root is None else Path(root) / dataset_id
-    job = {"behaviour": behaviour, "streams": streams, "steps": steps, "seed": seed}
-    claim_folder(folder, *_RUN, {**job, "lake": recipe.record()})
-    description = f"Frozen Lake with Q* labels: {streams} streams of {steps} steps"
-    writer = DatasetWriter(
-        folder,
-        env,
-        {"dataset_id": dataset_id, "algorithm_name": behaviour, "description": description},
-    )
-    with ProgressBar("Steps", streams * steps, progress) as report:
-        while (done := writer.metadata["total_steps"]) < streams * steps:
-            stream, saved = divmod(done, steps)
-            for shard in _shards(
-                _after(saved, play_stream(recipe, stream, steps, behaviour, seed))
-            ):
-                writer.append(shard)
-                report(writer.metadata["total_steps"], f"stream {stream + 1} of {streams}")
+    job = {"behaviour": label, "streams": streams, "steps": steps, "seed": seed}
+    job |= {"lake": recipe.record(), "format": None if for_minari else format}
+    if for_minari:
+        from pfl.experiments import _minari_files as files
+    else:
+        from pfl.experiments import _parquet_files as files  # type: ignore[no-redef]
+    folder = files.folder_of(dataset_id, root)
+    with (
+        claimed(folder, _RUN, job, notes, lambda file: files.is_scrap(folder, file)),
+        ProgressBar("Steps", streams * steps, progress) as report,
+    ):
+        description = f"Frozen Lake with Q* labels: {streams} streams of {steps} steps"
+        about = {"dataset_id": dataset_id, "algorithm_name": label, "description": description}
+        writer = files.Writer(folder, env, about)
+        first, saved = divmod(writer.total_steps, steps)
+        episodes = (
+            episode
+            for stream in range(first, streams)
+            for episode in play_stream(
+                recipe, stream, steps, behaviour, seed, saved * (stream == first)
+            )
+        )
+        for shard in _shards(episodes):
+            writer.append(shard)
+            report(writer.total_steps, f"stream {shard[-1].stream + 1} of {streams}")
     return folder
 
 
-def episode_blueprint(dataset: Any, episode_id: int) -> dict[str, Any]:
-    """The lake of one episode of a loaded dataset, ready for `fixed_map`."""
-    (metadata,) = dataset.storage.get_episode_metadata([episode_id])
-    return json.loads(metadata["map"])
-
-
-def _after(steps: int, episodes: Iterator[Episode]) -> Iterator[Episode]:
-    """Replays the episodes that are already saved, to get the stream back to where it was."""
-    while steps > 0:
-        steps -= len(next(episodes))
-    return episodes
+def _checked(behaviour: Any, recipe: Recipe) -> tuple[str, dict[str, Any]]:
+    """The behaviour's name, and what of it to fingerprint."""
+    if isinstance(behaviour, str):
+        checks.choice("behaviour", behaviour, BEHAVIOURS)
+        if behaviour == "lake-ramp" and recipe.episodes_per_lake == 1:
+            raise ValueError(
+                "lake-ramp needs several episodes a lake, such as regenerate_on_reset=20"
+            )
+        return behaviour, {}
+    if isinstance(behaviour, Expert):
+        return f"Expert(gamma={behaviour.gamma})", {}
+    if hasattr(behaviour, "predict"):
+        return f"policy {type(behaviour).__name__}", {"the behaviour": behaviour}
+    if callable(behaviour):
+        return f"policy {described(behaviour)}", {"the behaviour": behaviour}
+    return "policy table", {"the behaviour": np.asarray(behaviour)}
 
 
 def _shards(episodes: Iterator[Episode]) -> Iterator[list[Episode]]:
-    while True:
-        shard, size = [], 0
-        for episode in islice(episodes, _SHARD_EPISODES):
-            shard.append(episode)
-            size += sum(a.nbytes for a in episode.arrays.values()) + len(episode.attributes["map"])
-            if size > _SHARD_BYTES:
-                break
-        if not shard:
-            return
+    shard, size = [], 0
+    for episode in episodes:
+        shard.append(episode)
+        per_step = getattr(episode.observations[0], "nbytes", 0) + _BYTES_PER_STEP
+        size += len(episode.observations) * per_step + len(episode.blueprint)
+        if size > _SHARD_BYTES or len(shard) == _SHARD_EPISODES:
+            yield shard
+            shard, size = [], 0
+    if shard:
         yield shard

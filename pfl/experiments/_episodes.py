@@ -1,67 +1,85 @@
 """Plays streams of labelled episodes. The same arguments always give the same episodes."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pfl.core.wrapped import core_of
 from pfl.experiments._recipe import Recipe
-from pfl.oracle import Expert
+from pfl.oracle import Expert, as_chances
 
 BEHAVIOURS = ("random", "expert", "ramp", "lake-ramp")
+_UNIFORMS_AHEAD = 1024
 
 
-@dataclass(frozen=True)
-class Episode:
-    arrays: dict[str, Any]  # Minari's datasets, by their path in the episode's group
-    attributes: dict[str, Any]
+class Episode(NamedTuple):
+    """Plain lists, as most are too short to be worth arrays. The first two have one entry more."""
 
-    def __len__(self) -> int:
-        return len(self.arrays["actions"])
+    observations: list[Any]
+    q_star: list[Any]
+    actions: list[int]
+    rewards: list[float]
+    terminated: bool
+    truncated: bool
+    stream: int
+    expertise: float  # NaN for a user's policy
+    map_index: int
+    blueprint: str
 
 
 def play_stream(
-    recipe: Recipe, stream: int, steps: int, behaviour: str, seed: int
+    recipe: Recipe, stream: int, steps: int, behaviour: Any, seed: int, saved: int = 0
 ) -> Iterator[Episode]:
-    """Exactly `steps` steps: the last episode is truncated there."""
-    env = recipe.build()
-    core, expert, generator = core_of(env), Expert(env), np.random.default_rng([seed, stream])
-    chooser = core.world.stack.chooser
-    every = chooser.episodes_per_lake if chooser else 1
-    step, number, lake, blueprint = 0, 0, None, ""
+    """Up to step `steps`, where the last episode is truncated.
+
+    The first `saved` steps are replayed and not given, to get the stream back to where it was.
+    """
+    env, generator = recipe.build(), np.random.default_rng([seed, stream])
+    core: Any = env.unwrapped
+    reset_seed: int | None = int(generator.integers(2**62))
+    uniform = _uniforms(generator).__next__
+    named = isinstance(behaviour, str)
+    guide = Expert(env) if named else _guide(behaviour, env, uniform)
+    every = recipe.episodes_per_lake
+    step, number, map_index, blueprint = 0, 0, None, ""
     while step < steps:
-        observation, info = env.reset(seed=None if number else int(generator.integers(2**62)))
-        if core.lake is not lake:
-            lake, blueprint = core.lake, json.dumps(core.lake.blueprint(), separators=(",", ":"))
-        expertise = {
+        observation, info = env.reset(seed=reset_seed)
+        if core.map_index != map_index:
+            map_index = core.map_index
+            blueprint = json.dumps(core.lake.blueprint(), separators=(",", ":"))
+        guided = {
             "random": 0.0,
             "expert": 1.0,
             "ramp": step / steps,
             "lake-ramp": number % every / max(every - 1, 1),
-        }[behaviour]
+        }[behaviour if named else "expert"]
         observations, labels, actions, rewards = [observation], [info["q_star"]], [], []
-        terminated = truncated = False
+        is_saved, terminated, truncated = step < saved, False, False
         while not (terminated or truncated):
-            guided = generator.random() < expertise
-            actions.append(expert() if guided else int(4 * generator.random()))
+            actions.append(guide(observation) if uniform() < guided else int(4 * uniform()))
             observation, reward, terminated, truncated, info = env.step(actions[-1])
             observations.append(observation)
             labels.append(info["q_star"])
-            rewards.append(reward)
+            rewards.append(float(reward))
             step += 1
             truncated = truncated or (step == steps and not terminated)
-        last = np.arange(len(actions)) == len(actions) - 1
-        arrays = {
-            "observations": np.array(observations),
-            "actions": np.array(actions),
-            "rewards": np.array(rewards),
-            "terminations": last & terminated,
-            "truncations": last & truncated,
-            "infos/q_star": np.array(labels),
-            "infos/map_index": np.full(len(labels), core.map_index),
-        }
-        yield Episode(arrays, {"stream": stream, "expertise": expertise, "map": blueprint})
-        number += 1
+        if is_saved:
+            step = min(step, saved)  # a policy with luck of its own does not replay exactly
+        else:
+            about = stream, guided if named else math.nan, core.map_index, blueprint
+            yield Episode(observations, labels, actions, rewards, terminated, truncated, *about)
+        number, reset_seed = number + 1, None
+
+
+def _guide(policy: Any, env: Any, uniform: Callable[[], float]) -> Callable[[Any], int]:
+    if isinstance(policy, Expert):  # it reads the position from its own env
+        return Expert(env, policy.gamma)
+    chances = as_chances(policy, env.observation_space, deterministic=False)
+    return lambda seen: int((chances(np.asarray(seen)[None])[0].cumsum()[:3] <= uniform()).sum())
+
+
+def _uniforms(generator: np.random.Generator) -> Iterator[float]:
+    while True:
+        yield from generator.random(_UNIFORMS_AHEAD).tolist()

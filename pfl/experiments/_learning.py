@@ -10,32 +10,51 @@ import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
+from pfl import sb3
 from pfl._io.atomic import replacing
+from pfl.core import checks
+from pfl.core.limits import MAX_ROLLOUT_VALUES
+from pfl.experiments._algorithms import ALGORITHMS, policy_for
+from pfl.experiments._curve import Curve
+from pfl.experiments._fingerprint import described
+from pfl.experiments._run import Run
+from pfl.experiments._training import sb3_arguments
 
-_CURVE_POINTS, _CHECKPOINTS = 100, 10
+_CHECKPOINTS = 10
 _MAX_BUFFER_VALUES = 2**27
 
 
-def new_model(kind: Any, envs: Any, hyperparameters: dict[str, Any], seed: int) -> Any:
-    """An untrained model. Its `pfl_curve` holds the learning curve, and is saved with it."""
+def untrained_model(run: Run) -> Any:
+    """Its `pfl_curve` holds the learning curve, and is saved with it."""
+    training, envs = run.training, _training_envs(run)
+    assert training.algorithm is not None
+    kind = ALGORITHMS[training.algorithm].load()
+    arguments = _fitted(sb3_arguments(training.hyperparameters), envs)
+    if "policy" not in arguments:
+        arguments["policy"], network = policy_for(training.algorithm, envs.observation_space)
+        arguments["policy_kwargs"] = network | arguments["policy_kwargs"]
     try:
-        model = kind("MlpPolicy", envs, seed=seed, device="cpu", **_fitted(hyperparameters, envs))
+        with one_thread():
+            model = kind(env=envs, seed=run.seed, device="cpu", **arguments)
     except (TypeError, AssertionError) as error:
-        raise ValueError(f"{kind.__name__} refuses {hyperparameters}: {error}") from error
+        given = described(training.hyperparameters)
+        raise ValueError(f"{kind.__name__} refuses {given}: {error}") from error
     model.pfl_curve = []
     return model
 
 
-def learn(model: Any, steps: int, checkpoint: Path, report: Callable[[int, str], None]) -> Any:
-    """Trains to `steps`, from `checkpoint` if it exists, and returns the trained model."""
+def learn(run: Run, checkpoint: Path, report: Callable[[int, str], None]) -> Any:
+    """Trains for the run's steps, from `checkpoint` if it exists, and returns the model."""
+    model, steps = untrained_model(run), run.training.steps
     if checkpoint.exists():
         model = type(model).load(checkpoint, model.env, device="cpu")
         model.set_random_seed(model.seed + model.num_timesteps)  # or it would replay its lakes
         if hasattr(model, "learning_starts"):  # the replay buffer is not saved
             model.learning_starts = model.num_timesteps + 1
-    recorder = _Recorder(steps, checkpoint, report)
-    model.learn(steps - model.num_timesteps, recorder, reset_num_timesteps=False)
-    recorder.record()
+    recorder = _Recorder(Curve(steps, report, model.pfl_curve), steps, checkpoint)
+    callbacks: list[BaseCallback] = [recorder]
+    model.learn(steps - model.num_timesteps, callbacks, reset_num_timesteps=False)
+    recorder.curve.flush(model.num_timesteps)
     return model
 
 
@@ -57,41 +76,42 @@ def save_model(model: Any, path: Path) -> None:
         partial.write_bytes(content.getbuffer())
 
 
-def _fitted(hyperparameters: dict[str, Any], envs: Any) -> dict[str, Any]:
-    """Shrinks a replay buffer that large observations would make too big."""
-    if "buffer_size" not in hyperparameters:
-        return hyperparameters
-    most = max(envs.num_envs, _MAX_BUFFER_VALUES // int(np.prod(envs.observation_space.shape)))
-    return {**hyperparameters, "buffer_size": min(hyperparameters["buffer_size"], most)}
+def _training_envs(run: Run) -> Any:
+    stack, count = run.recipe.build("train"), run.training.n_envs
+    assert count is not None
+    if run.shared:
+        return sb3.make_shared_vec_env(count, run.seed, stack=stack, **run.game)
+    return sb3.make_vec_env(count, run.seed, stack=stack)
+
+
+def _fitted(arguments: dict[str, Any], envs: Any) -> dict[str, Any]:
+    """Shrinks a replay buffer that large observations would make too big. A rollout is refused."""
+    values = int(np.prod(envs.observation_space.shape))
+    if "buffer_size" in arguments:
+        most = max(envs.num_envs, _MAX_BUFFER_VALUES // values)
+        return {**arguments, "buffer_size": min(arguments["buffer_size"], most)}
+    if (size := arguments["n_steps"] * envs.num_envs * values) > MAX_ROLLOUT_VALUES:
+        name = "n_steps x n_envs x values per observation"
+        checks.refuse(name, size, f"at most {MAX_ROLLOUT_VALUES:,}")
+    return arguments
 
 
 class _Recorder(BaseCallback):
-    def __init__(self, steps: int, checkpoint: Path, report: Callable[[int, str], None]) -> None:
+    def __init__(self, curve: Curve, steps: int, checkpoint: Path) -> None:
         super().__init__()
-        self._steps, self._checkpoint, self._report = steps, checkpoint, report
-        self._episodes: list[tuple[float, bool]] = []
+        self.curve, self._steps, self._checkpoint = curve, steps, checkpoint
 
     def _on_training_start(self) -> None:
-        self._recorded_at = self._saved_at = self.model.num_timesteps
+        self._saved_at = self.model.num_timesteps
 
     def _on_step(self) -> bool:
         infos = self.locals["infos"]
         for slot in self.locals["dones"].nonzero()[0]:
-            self._episodes.append((infos[slot]["episode"]["r"], infos[slot]["is_success"]))
-        if self.num_timesteps - self._recorded_at >= self._steps / _CURVE_POINTS:
-            self.record()
+            self.curve.add(infos[slot]["episode"]["r"], infos[slot]["is_success"])
+        self.curve.reach(self.num_timesteps)
         return True
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps - self._saved_at >= self._steps / _CHECKPOINTS:
             save_model(self.model, self._checkpoint)
             self._saved_at = self.model.num_timesteps
-
-    def record(self) -> None:
-        model: Any = self.model
-        if self._episodes:
-            returns, success = np.mean(self._episodes, axis=0).tolist()
-            point = {"episodes": len(self._episodes), "return": returns, "success": success}
-            model.pfl_curve.append({"steps": model.num_timesteps, **point})
-            self._report(model.num_timesteps, f"success {success:.0%}")
-            self._episodes, self._recorded_at = [], model.num_timesteps

@@ -7,6 +7,7 @@ replaced atomically, so the metadata never counts an episode that cannot be read
 
 import io
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
@@ -17,7 +18,9 @@ import gymnasium as gym
 import h5py
 import minari
 import numpy as np
+from minari.namespace import NAMESPACE_METADATA_FILENAME
 from minari.serialization import serialize_space
+from minari.storage import get_dataset_path
 
 from pfl._io.atomic import replacing, write_json
 from pfl.experiments._episodes import Episode
@@ -25,8 +28,21 @@ from pfl.experiments._episodes import Episode
 _TEXT = h5py.string_dtype()
 
 
-class DatasetWriter:
-    def __init__(self, folder: Path, env: gym.Env[Any, Any], description: dict[str, Any]) -> None:
+def folder_of(dataset_id: str, root: str | os.PathLike[str] | None) -> Path:
+    return get_dataset_path(dataset_id) if root is None else Path(root, dataset_id)
+
+
+def is_scrap(folder: Path, file: Path) -> bool:
+    """Whether a file is one of ours, in a dataset that has no step yet."""
+    metadata = folder / "data" / "metadata.json"
+    is_ours = file.parent == metadata.parent and (file == metadata or file.suffix == ".hdf5")
+    return is_ours and not (metadata.exists() and json.loads(metadata.read_bytes())["total_steps"])
+
+
+class Writer:
+    def __init__(self, folder: Path, env: gym.Env[Any, Any], about: dict[str, str]) -> None:
+        depth = about["dataset_id"].count("/")
+        self._namespaces = [path / NAMESPACE_METADATA_FILENAME for path in folder.parents[:depth]]
         self._data = folder / "data"
         self._main, self._metadata_file = (
             self._data / "main_data.hdf5",
@@ -34,10 +50,12 @@ class DatasetWriter:
         )
         if self._metadata_file.exists():
             self.metadata = json.loads(self._metadata_file.read_bytes())
+            if self.total_steps:
+                self._declare_namespaces()
             return
         assert env.spec is not None
         self.metadata = {
-            **description,
+            **about,
             "total_episodes": 0,
             "total_steps": 0,
             "data_format": "hdf5",
@@ -50,6 +68,10 @@ class DatasetWriter:
         with _hdf5(self._main):
             pass
         write_json(self._metadata_file, self.metadata)
+
+    @property
+    def total_steps(self) -> int:
+        return self.metadata["total_steps"]
 
     def append(self, episodes: Sequence[Episode]) -> None:
         first = self.metadata["total_episodes"]
@@ -64,9 +86,16 @@ class DatasetWriter:
                 if not links.exists(link):  # a killed run may have got this far
                     links.create_external(link, shard.name.encode(), link)
         self.metadata["total_episodes"] += len(episodes)
-        self.metadata["total_steps"] += sum(map(len, episodes))
+        self.metadata["total_steps"] += sum(len(episode.actions) for episode in episodes)
         size = sum(path.stat().st_size for path in self._data.glob("[!.]*"))
         write_json(self._metadata_file, {**self.metadata, "dataset_size": round(size / 1e6, 1)})
+        self._declare_namespaces()
+
+    def _declare_namespaces(self) -> None:
+        """Minari's `create_namespace` would do it only in Minari's own folder."""
+        for path in self._namespaces:
+            if not path.exists() and os.access(path.parent, os.W_OK):
+                write_json(path, {})
 
 
 @contextmanager
@@ -81,11 +110,27 @@ def _hdf5(path: Path, extend: bool = False) -> Iterator[Any]:
 
 def _write_episode(group: Any, number: int, episode: Episode) -> None:
     """On arrays this small, h5py's low-level calls take a fraction of the time of its others."""
-    for name, value in {**episode.attributes, "id": number, "total_steps": len(episode)}.items():
+    length = len(episode.actions)
+    is_last = np.arange(length) == length - 1
+    attributes = {
+        "stream": episode.stream,
+        "expertise": episode.expertise,
+        "map": episode.blueprint,
+    }
+    arrays = {
+        "observations": np.array(episode.observations),
+        "actions": np.array(episode.actions),
+        "rewards": np.array(episode.rewards),
+        "terminations": is_last & episode.terminated,
+        "truncations": is_last & episode.truncated,
+        "infos/q_star": np.array(episode.q_star),
+        "infos/map_index": np.full(length + 1, episode.map_index),
+    }
+    for name, value in {**attributes, "id": number, "total_steps": length}.items():
         array = np.array(value, _TEXT if isinstance(value, str) else None)
         h5py.h5a.create(group, name.encode(), _type_of(array.dtype), _space(())).write(array)
     h5py.h5g.create(group, b"infos")
-    for name, array in episode.arrays.items():
+    for name, array in arrays.items():
         kind = _type_of(array.dtype)
         dataset = h5py.h5d.create(group, name.encode(), kind, _space(array.shape))
         dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, array, kind)

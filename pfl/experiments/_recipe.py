@@ -7,16 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
+from pfl.core.grid import Array
 from pfl.core.layer import Layer, arguments_of
 from pfl.core.wrapped import world_of
+from pfl.experiments._fingerprint import callables_in, described
 from pfl.preset import LAKE_ENV_ID, TIME_LIMIT, make_preset
 from pfl.wrappers import EgocentricObservation, RegenerateOnReset
 
 LakeSource = Mapping[str, Any] | gym.Env[Any, Any] | None  # the preset's arguments, or a stack
 AddLayer = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]  # a layer class, or a partial of one
+_SHAPING_HOOKS = ("draw_terrain", "place", "dynamics", "next_mode", "move_reward")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Recipe:
     layers: tuple[tuple[type[Layer], Mapping[str, Any]], ...]
     time_limit: int
     gamma: float
+    provisional: frozenset[str]  # built-in layers that a user's may still evict
 
     @classmethod
     def of(cls, source: LakeSource, layers: Iterable[AddLayer] = ()) -> Recipe:
@@ -33,7 +38,7 @@ class Recipe:
         world = world_of(env)
         arguments = world.settings | {"map_seed": world.settings["map_seed"] or 0}
         own = tuple((type(layer), arguments_of(layer)) for layer in world.layers)
-        recipe = cls(arguments, own, world.time_limit or TIME_LIMIT, world.gamma)
+        recipe = cls(arguments, own, world.time_limit or TIME_LIMIT, world.gamma, world.provisional)
         for add in layers:
             recipe = recipe.plus(add)
         return recipe
@@ -63,12 +68,38 @@ class Recipe:
     def names(self) -> list[str]:
         return [kind.name for kind, _ in self.layers]
 
+    @property
+    def episodes_per_lake(self) -> int:
+        chooser = world_of(self.build()).stack.chooser
+        return chooser.episodes_per_lake if chooser else 1
+
+    def features(self) -> list[str]:
+        """The layers that change the lake or hide a part of it, and that it can do without."""
+        world = world_of(self.build())
+        hooks = (*_SHAPING_HOOKS, *["hide"] * world.stack.observes_hidden)
+        return [
+            kind.name
+            for kind, _ in self.layers
+            if any(map(kind.implements, hooks)) and not (world.fixed and world.fixed.needs(kind))
+        ]
+
+    def terrains(self, count: int) -> tuple[Any, Array]:
+        """What draws the terrain, and its attempt for each of the first test lakes.
+
+        Two recipes' lakes are paired where both are equal.
+        """
+        drawers = [(k.name, given) for k, given in self.layers if k.implements("draw_terrain")]
+        batches = world_of(self.build("test")).batches(np.arange(count))
+        attempts = np.concatenate([lakes.redrawn for _, lakes in batches])
+        return ({**self.core, "max_tries": None}, described(drawers)), attempts
+
     def build(self, split: str | None = None) -> gym.Env[Any, Any]:
         """A fixed map has no other lakes to hold out, so there `split` is ignored."""
         core = self.core if self.is_fixed or split is None else {**self.core, "split": split}
         env = gym.make(LAKE_ENV_ID, self.time_limit, disable_env_checker=True, **core)
         assert isinstance(env.unwrapped, LakeEnv)
-        env.unwrapped.world = env.unwrapped.world.with_gamma(self.gamma)
+        world = env.unwrapped.world.with_gamma(self.gamma)
+        env.unwrapped.world = replace(world, provisional=self.provisional)
         for kind, arguments in self.layers:
             env = kind(env, **arguments)
         return env
@@ -90,8 +121,21 @@ class Recipe:
                 )
                 for kind, arguments in layers
             ]
-        return replace(self, layers=tuple(layers))
+        return replace(self, layers=tuple(layers), provisional=self.provisional - {name})
+
+    def changing(self, name: str, argument: str, value: Any) -> Recipe:
+        """With another value for one argument of the layer `name`."""
+        layers = tuple(
+            (kind, {**arguments, argument: value} if kind.name == name else arguments)
+            for kind, arguments in self.layers
+        )
+        return Recipe.of(replace(self, layers=layers).build())  # as the layer itself records it
+
+    def code(self) -> dict[str, Any]:
+        """What may hold a user's code, by the name that a message gives it."""
+        own = {f"the layer {kind.name}": kind for kind, _ in self.layers}
+        return own | callables_in([arguments for _, arguments in self.layers])
 
     def record(self) -> dict[str, Any]:
-        layers = {kind.name: arguments for kind, arguments in self.layers}
+        layers = {kind.name: described(arguments) for kind, arguments in self.layers}
         return {"core": self.core, "layers": layers, "time_limit": self.time_limit}

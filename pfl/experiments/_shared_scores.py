@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
+from pfl.core.limits import MAX_TEST_MAPS
 from pfl.oracle import as_chances
 
 
@@ -18,7 +19,7 @@ def evaluate_shared(policy: Any, env: Any, maps: int = 1000, seed: int = 0) -> d
     Returns the means `success` (an agent reached a goal) and `returns`, the standard error
     `returns_error`, and `returns_by_agent`.
     """
-    maps, agents = checks.integer("maps", maps, 1), env.possible_agents
+    maps, agents = checks.integer("maps", maps, 1, MAX_TEST_MAPS), env.possible_agents
     generator = np.random.default_rng(seed)
     policies = policy if isinstance(policy, Mapping) else dict.fromkeys(agents, policy)
     if set(policies) != set(agents):

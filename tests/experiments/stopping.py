@@ -4,15 +4,22 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import time
 
 from tests.support import command
 
 
-def stop_when(ready, how, *arguments):
+def in_small_shards(*arguments):
+    """The command, saving often enough that a short job can be stopped midway."""
+    code = "import pfl.cli as c; c.collect.experiments._collect._SHARD_EPISODES = 50; c.main()"
+    return [sys.executable, "-c", code, *map(str, arguments)]
+
+
+def stop_when(ready, how, *arguments, program=command):
     """Sends a signal to the command and its workers once `ready()` holds."""
     process = subprocess.Popen(
-        command(*arguments),
+        program(*arguments),
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,

@@ -1,6 +1,5 @@
 import csv
 import json
-import os
 import signal
 from functools import partial
 
@@ -69,25 +68,6 @@ def test_a_stopped_study_keeps_its_runs_and_its_settings(tmp_path):
     assert first.items() <= finished().items()
     with pytest.raises(ValueError, match="hole_prob was 0.2, now 0.1"):
         CliRunner().invoke(app, [*arguments, "--set", "hole_prob=0.1"], catch_exceptions=False)
-
-
-def test_ray_runs_the_same_study_on_loopback(tmp_path, monkeypatch):
-    ray, psutil = pytest.importorskip("ray"), pytest.importorskip("psutil")
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    addresses, wait = set(), ray.wait
-
-    def watching_wait(pending):
-        for process in (me := psutil.Process(os.getpid()), *me.children(recursive=True)):
-            if process.status() != psutil.STATUS_ZOMBIE:
-                addresses.update(
-                    c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"
-                )
-        return wait(pending)
-
-    monkeypatch.setattr(ray, "wait", watching_wait)
-    study = partial(ablate, lake={"mirror_prob": 0.3}, seeds=1, **SMALL)
-    assert study(tmp_path / "ray", backend="ray") == study(tmp_path / "joblib")
-    assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
 
 
 def test_layers_that_a_fixed_map_needs_stay(tmp_path):

@@ -1,12 +1,13 @@
 import json
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
 
 minari = pytest.importorskip("minari")
 from pfl.experiments import collect, episode_blueprint
-from tests.experiments.stopping import file_size_limit, stop_when
+from tests.experiments.stopping import file_size_limit, in_small_shards, stop_when
 from tests.support import FIXTURES, ROOT, make, run_pfl, stack
 
 LAKE = {
@@ -107,14 +108,15 @@ def test_a_stopped_job_stays_readable_and_resumes_to_the_same_data(tmp_path, mon
     def actions(name):
         return np.concatenate([episode.actions for episode in minari.load_dataset(name)])
 
-    stop_when(saved, signal.SIGKILL, *arguments)
+    stop = partial(stop_when, program=in_small_shards)
+    stop(saved, signal.SIGKILL, *arguments)
     before = len(actions("a-v0"))
-    assert "Traceback" not in stop_when(lambda: saved() > before, signal.SIGINT, *arguments)
+    assert "Traceback" not in stop(lambda: saved() > before, signal.SIGINT, *arguments)
     assert run_pfl(*arguments, preexec_fn=file_size_limit(20_000)).stderr.endswith("too large\n")
     assert before < len(actions("a-v0")) == saved() < 12_000
     assert run_pfl(*arguments).returncode == 0
 
-    lake = {**LAKE, "regenerate_on_reset": 20, "max_episode_steps": 30}
+    lake = {**LAKE, "regenerate_on_reset": 20, "max_episode_steps": 30, "split": "train"}
     collected("whole-v0", lake, streams=12, steps=1000)
     assert np.array_equal(actions("a-v0"), actions("whole-v0"))
 

@@ -20,7 +20,8 @@ def stored(tmp_path):
 def test_a_stored_study_is_summarised_without_training(stored):
     expected = json.loads((stored / "study" / "summary.json").read_text())["variants"]
     summary = ablate(stored / "study", {"mirror_prob": 0.3}, seeds=2, **SETTINGS)
-    assert summary == [pytest.approx(row) for row in expected]
+    for row, old in zip(summary, expected, strict=True):
+        assert {name: row[name] for name in old} == pytest.approx(old)
     assert not list(stored.rglob("model.zip"))
 
 

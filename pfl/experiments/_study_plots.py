@@ -1,0 +1,116 @@
+"""A study's pictures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pfl.experiments._comparison import MEASURES, Outcome, margin_of
+from pfl.experiments._reports import BLUE, GREY, ORANGE, Rows, new_figure, plain, save_figure
+from pfl.experiments._variants import text_of
+
+_LABELS = {"success": "success (%)", "return": "return", "regret": "regret"}
+_SCALES = {"success": 100, "return": 1, "regret": 1}
+_CEILINGS = {"success": "best_difference", "return": "best_return_difference"}
+_CURVE_POINTS, _TALLEST = 50, 60
+_BELOW = {"loc": "outside lower center", "frameon": False}
+
+
+def plot_differences(path: Path, summary: Rows) -> None:
+    first, rows = summary[0], summary[1:]
+    measures = [name for name in MEASURES if first[name] is not None]
+    figure = new_figure(9.6, min(1.7 + 0.4 * len(rows), _TALLEST))
+    panels, places = figure.subplots(1, len(measures), sharey=True), range(len(rows))
+    for axes, name in zip(panels, measures, strict=True):
+        mean, high = (_column(rows, MEASURES[name] + c, name) for c in ("difference", "high"))
+        label = "learnt policy" + _interval(first["seeds"])
+        axes.errorbar(mean, places, xerr=high - mean, fmt="o", color=BLUE, capsize=4, label=label)
+        if first.get(_CEILINGS.get(name, "")) is not None:
+            best = _column(rows, _CEILINGS[name], name)
+            axes.plot(best, places, "D", color=ORANGE, mfc="none", label="best possible")
+        axes.axvline(0, color=GREY, lw=1)
+        axes.locator_params("x", nbins=5)
+        axes.set_xlabel(_LABELS[name].replace("%", "points"))
+    panels[0].set_yticks(places, [plain(row["variant"]) for row in rows])
+    panels[0].set_ylim(len(rows) - 0.5, -0.5)
+    figure.suptitle(f"Change from {plain(first['variant'])}")
+    figure.legend(*panels[0].get_legend_handles_labels(), ncols=2, **_BELOW)
+    save_figure(figure, path)
+
+
+def plot_curves(path: Path, outcomes: Sequence[Outcome]) -> None:
+    figure = new_figure(9.6, min(3.8 + 0.12 * len(outcomes), _TALLEST))
+    panels = figure.subplots(1, 2)
+    for rank, outcome in enumerate(outcomes):
+        if not (curves := outcome.curves):
+            continue
+        start = max(curve[0]["steps"] for curve in curves)
+        steps = np.linspace(start, min(curve[-1]["steps"] for curve in curves), _CURVE_POINTS)
+        for axes, name in zip(panels, ("success", "return"), strict=True):
+            values = np.array(  # (seed, point)
+                [np.interp(steps, _column(c, "steps"), _column(c, name, name)) for c in curves]
+            )
+            style = _style(rank)
+            axes.plot(steps, values.mean(axis=0), label=plain(outcome.variant.name), **style)
+            axes.fill_between(steps, values.min(0), values.max(0), color=style["color"], alpha=0.2)
+            axes.set(xlabel="steps", ylabel=_LABELS[name])
+            axes.locator_params("x", nbins=4)
+            axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.0f}")
+    figure.suptitle("Training episodes: the mean over the seeds, and their range")
+    figure.legend(*panels[0].get_legend_handles_labels(), ncols=2, **_BELOW)
+    save_figure(figure, path)
+
+
+def plot_sweep(path: Path, outcomes: Sequence[Outcome]) -> None:
+    """The first varied setting runs along the x axis, and each mix of the others is a line."""
+    across, *others = outcomes[0].variant.values
+    lines: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        variant = outcome.variant
+        words = [f"{name}={text_of(variant.values[name])}" for name in others]
+        words += [variant.change] * (variant.change != "base")
+        lines.setdefault(", ".join(words) or "learnt policy", []).append(outcome)
+    measures = [name for name in MEASURES if not np.isnan(outcomes[0].scores[name]).any()]
+    figure = new_figure(9.6, min(3.6 + 0.12 * len(lines), _TALLEST))
+    panels = figure.subplots(1, len(measures))
+    for axes, name in zip(panels, measures, strict=True):
+        for rank, (label, line) in enumerate(lines.items()):
+            values, style = [outcome.variant.values[across] for outcome in line], _style(rank)
+            places = _places(axes, values)
+            order = np.argsort(places)
+            means = np.array([o.scores[name].mean(axis=1) for o in line]).T * _SCALES[name]
+            points = places[order], means.mean(axis=0)[order], margin_of(means)[order]
+            axes.errorbar(*points, marker="o", capsize=3, label=plain(label), **style)
+            if name in _CEILINGS:
+                best = np.array([o.scores[f"best_{name}"].mean() for o in line]) * _SCALES[name]
+                axes.plot(places[order], best[order], ":D", mfc="none", color=style["color"])
+        axes.set(xlabel=plain(across), ylabel=_LABELS[name])
+    ceiling = "; dotted: the best possible" * ("regret" in measures)
+    figure.suptitle(f"Test lakes{_interval(len(outcomes[0].scores['success']))}{ceiling}")
+    figure.legend(*panels[0].get_legend_handles_labels(), ncols=2, **_BELOW)
+    save_figure(figure, path)
+
+
+def _places(axes: Any, values: list[Any]) -> Any:
+    """Numbers stand to scale, a logarithmic one if they span a wide range. Others, in turn."""
+    numeric = all(type(value) in (int, float) for value in values)
+    places = np.array(values, float) if numeric else np.arange(len(values))
+    if numeric and 0 < 20 * min(values) < max(values):
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    if not numeric or len(values) <= 6:
+        axes.set_xticks(places, [plain(text_of(value)) for value in values])
+    return places
+
+
+def _column(rows: Rows, column: str, measure: str = "return") -> Any:
+    return np.array([row[column] for row in rows], float) * _SCALES[measure]
+
+
+def _interval(seeds: int) -> str:
+    return f" (95% interval, {seeds} seeds)" if seeds > 1 else ""
+
+
+def _style(rank: int) -> dict[str, str]:
+    return {"color": f"C{rank % 10}", "linestyle": ("-", "--", "-.")[rank // 10 % 3]}
