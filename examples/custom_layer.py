@@ -17,8 +17,7 @@ class Wind(pfl.Layer):
         return lakes.paint(lakes.where("F") & (noise.per_tile() < self.prob), ">")
 
     def dynamics(self, lakes, tables):
-        tables.slip[">"] *= 1 - self.strength
-        tables.slip[">"][:, pfl.RIGHT] += self.strength
+        tables.slip.push(">", pfl.RIGHT, self.strength)
 
 
 if __name__ == "__main__":

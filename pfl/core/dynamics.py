@@ -1,10 +1,12 @@
 """From layouts to tables. Each lake becomes one board per mode, and `next_mode` joins them up."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from pfl.core import slips
 from pfl.core.grid import Array
 from pfl.core.lakes import Lakes
 from pfl.core.layer import Layer
@@ -17,10 +19,7 @@ def compile_tables(stack: Stack, lakes: Lakes, shared: bool = False) -> Tables:
     """With `shared`, also what becomes of a move that another agent blocks."""
     count, tiles = lakes.tiles.shape
     boards = _Boards(stack, lakes)
-    tables, authors = plain_tables(boards.now, stack.letters), stack.having("dynamics")
-    for layer in authors:
-        layer.dynamics(boards.seen_by(layer), tables)
-    tables._finish([layer.name for layer in authors])
+    tables = boards.tables()
     if not (stack.stateful or stack.having("move_reward")):
         return tables
 
@@ -72,9 +71,35 @@ class _Boards:
             self.now = board
 
     def seen_by(self, layer: Layer) -> Lakes:
-        if not self._stack.stateful:
+        if not self._stack.stateful and self.now is self._start:
             return self.now
         return replace(self.now, _mode=self._stack.mode_of(layer, self.mode), _start=self._start)
+
+    def tables(self) -> Tables:
+        """A row for each board. A hook that wants one slip matrix gets one board at a time."""
+        try:
+            return self._with_dynamics()
+        except slips.SlipsVary:
+            parts = [self._only(np.array([row]))._with_dynamics() for row in range(len(self.now))]
+        arrays = [part.arrays() for part in parts]
+        whole: dict[str, Any] = {k: np.concatenate([one[k] for one in arrays]) for k in arrays[0]}
+        return replace(parts[0], **whole, slip=slips.joined([part.slip for part in parts]))
+
+    def _with_dynamics(self) -> Tables:
+        tables, authors = (
+            plain_tables(self.now, self._stack.letters),
+            self._stack.having("dynamics"),
+        )
+        for layer in authors:
+            layer.dynamics(self.seen_by(layer), tables)
+        tables._finish([layer.name for layer in authors])
+        return tables
+
+    def _only(self, rows: Array) -> "_Boards":
+        part = copy.copy(self)
+        part.now, part._start = self.now._take(rows), self._start._take(rows)
+        part.mode = self.mode[rows]
+        return part
 
     def outcomes(self, reached: Array, terminal: Array) -> tuple[Array, Array | None]:
         """For (board, tile, direction) tiles `reached`: the states, and the pay for the moves."""

@@ -14,11 +14,15 @@ OUTCOME_DIRECTIONS = (np.arange(4)[:, None] + np.arange(-1, 3)) % 4
 _IDENTITY = frozen(np.eye(4))
 
 
+class SlipsVary(ValueError):
+    """One matrix was asked for, where each board has its own."""
+
+
 class Slips:
     """Per tile letter, an (action, direction) matrix of the chances of a move from that tile.
 
-    Every letter starts with the identity. `slip["M"]` can be changed in place, or assigned: one
-    matrix, or (lake, action, direction) with one for each board. A board is a lake in one mode.
+    Every letter starts with the identity. `slip["M"]` is always one such matrix. It can be changed
+    in place, or assigned: one matrix, or one for each board. A board is a lake in one mode.
     """
 
     _finished = False
@@ -27,6 +31,28 @@ class Slips:
         self._boards, self._matrices = boards, matrices or {}
 
     def __getitem__(self, letter: str) -> Array:
+        matrix = self._stored(letter)
+        if matrix.ndim > 2 and self._boards > 1:
+            raise SlipsVary(f"slip[{letter!r}] varies by lake or mode; read slip.per_lake instead")
+        return matrix.reshape(4, 4)
+
+    def per_lake(self, letter: str) -> Array:
+        """A read-only (lake, action, direction) view, whether or not the boards differ."""
+        return np.broadcast_to(self._stored(letter), (self._boards, 4, 4))
+
+    def push(self, letters: str, direction: ArrayLike, chance: ArrayLike) -> None:
+        """With `chance`, a move from these letters goes in `direction`, and else as before.
+
+        Each is one value, or a (lake,) array.
+        """
+        directions, chances = np.asarray(direction), np.asarray(chance)[..., None, None]
+        if directions.dtype.kind not in "iu" or directions.min() < 0 or directions.max() > 3:
+            raise ValueError(f"slip.push needs directions from 0 to 3, got {direction}")
+        pushed = chances * _IDENTITY[directions, None]
+        for letter in letters:
+            self[letter] = (1 - chances) * self._stored(letter) + pushed
+
+    def _stored(self, letter: str) -> Array:
         if self._finished:
             return frozen(self._matrices.get(letter, _IDENTITY).view())
         return self._matrices.setdefault(letter, np.eye(4))
@@ -68,6 +94,11 @@ class Slips:
         return self.varies or bool(self.cuts)
 
     @cached_property
+    def goes_every_way(self) -> bool:
+        """Whether, from any tile, each direction has a chance under some action."""
+        return all(matrix.any(axis=-2).all() for matrix in self._matrices.values())
+
+    @cached_property
     def by_code(self) -> Array:
         """(tile code, action, direction) chances, where they do not vary."""
         if self.varies:
@@ -98,6 +129,14 @@ class Slips:
             chances[here] = matrix if matrix.ndim == 2 else matrix[boards[here]]
         return chances
 
+    def possible(self, codes: Array) -> Array:
+        """(board, tile, direction): whether some action can go that way from these tile codes."""
+        possible = np.ones((*codes.shape, 4), bool)
+        for letter, matrix in self._matrices.items():
+            if not (ways := np.asarray(matrix.any(axis=-2))).all():
+                possible &= (codes != ord(letter))[..., None] | ways[..., None, :]
+        return possible
+
     def for_actions(self, codes: Array, boards: Array, actions: Array) -> Array:
         """(..., direction): the same for one action each."""
         chances = _IDENTITY[actions]
@@ -116,12 +155,18 @@ class Slips:
         """These slips of `count` boards, with `source`'s on `boards`. It may reuse their arrays."""
         matrices = dict(self._matrices)
         for letter in matrices.keys() | source._matrices.keys():
-            mine, theirs = matrices.get(letter, _IDENTITY), source[letter]
+            mine, theirs = matrices.get(letter, _IDENTITY), source._stored(letter)
             if mine.ndim > 2 or not np.array_equal(mine, theirs):
                 matrices[letter] = mine if mine.ndim > 2 else np.tile(mine, (count, 1, 1))
                 matrices[letter][boards] = theirs
         merged = _finished(count, matrices)
         return merged if merged.varies else self
+
+
+def joined(parts: list[Slips]) -> Slips:
+    """The slips of single boards, as one batch."""
+    letters = sorted({letter for part in parts for letter in part._matrices})
+    return _finished(len(parts), {k: np.stack([part[k] for part in parts]) for k in letters})
 
 
 def cuts_of(chances: Array) -> Array:

@@ -65,6 +65,12 @@ class Stack:
         )
 
     def check_modes(self, tiles: int) -> None:
+        for layer in self.having("next_mode"):
+            if layer.mode_count != 1 and layer not in self.stateful:
+                raise ValueError(
+                    f"{layer.name}.mode_count was set after the layer was attached; set it before "
+                    "super().__init__, or make it a property"
+                )
         if self.modes > MAX_MODES or self.modes * tiles > MAX_STATES:
             counts = " x ".join(f"{one.name} ({_count(one.mode_count)})" for one in self.stateful)
             raise ValueError(

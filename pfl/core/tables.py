@@ -166,8 +166,8 @@ def transition_lists(tables: Tables) -> Transitions:
     @cache
     def outcomes(letter: str, mode: int) -> list[list[tuple[float, int]]]:
         """Per action, the chances and directions."""
-        matrix, listed = tables.slip[letter], 3 if letter in tables.slip else 0
-        chances = (matrix if matrix.ndim == 2 else matrix[mode]).tolist()
+        listed, board = 3 if letter in tables.slip else 0, mode if tables.slip.varies else 0
+        chances = tables.slip.per_lake(letter)[board].tolist()
         return [
             [(row[d], d) for outcome, d in enumerate(order) if outcome < listed or row[d] > 0]
             for row, order in zip(chances, OUTCOME_DIRECTIONS.tolist(), strict=True)

@@ -1,40 +1,68 @@
 """Where keys, doors, coins and thin ice go, so that none of them moves another.
 
-All three layers rank the terrain's ice with the same noise. The key takes the top tile, thin ice
-those below it, and coins those at the bottom, while doors stand next to the goals.
+Each is placed from the terrain alone, as if all the others were there. Where two want one tile
+even so, the terrain is redrawn.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pfl.authoring import Array, LakeEnv, Lakes, Layer, Noise, checks, flood
 
+_LAST_RESORT, _NEVER = 1, 4  # tiers: the key's and doors' tiles, and those out of reach
+
 
 class Spots:
-    """(lake, tile) masks. They come from the terrain alone: other layers' tiles count as ice."""
+    """(lake, tile) masks. Other layers' tiles count as ice."""
 
     def __init__(self, lakes: Lakes, noise: Noise) -> None:
         self._shape, self._starts = lakes.shape, lakes.where("S")
         self._ice = ~lakes.where("SHGT")
-        self._by_goal = flood(lakes.where("G"), self._ice, lakes.shape, 1) & self._ice
-        self.before_doors = self._ice & flood(self._starts, self._ice & ~self._by_goal, lakes.shape)
-        self._noise = noise.named("spots").per_tile()
-        self.key = np.zeros_like(self._ice)
-        self.key[np.arange(len(lakes)), (self._noise + self.before_doors).argmax(axis=1)] = True
-        self.key &= self.before_doors
+        self.by_goal = flood(lakes.where("G"), self._ice | self._starts, lakes.shape, 1)
+        self._before_doors = flood(self._starts, self._ice & ~self.by_goal, lakes.shape)
+        # Sleighs go where these numbers are lowest, so everything here prefers the highest.
+        self._noise = noise.named("Sleighs").per_tile()
+        allowed = self._before_doors & self._ice
+        self.key = np.zeros_like(allowed)
+        self.key[np.arange(len(lakes)), (self._noise + allowed).argmax(axis=1)] = True
+        self.key &= allowed
 
     def doors(self) -> Array:
-        return self._by_goal & flood(self.before_doors | self._starts, self._ice, self._shape, 1)
+        return self.by_goal & self._ice & flood(self._before_doors, self._ice, self._shape, 1)
 
-    def pick(self, count: int, from_top: bool) -> Array:
-        """`count` reachable tiles, or all there are. The key's and the doors' are taken last."""
-        reachable = flood(self._starts, self._ice, self._shape) & self._ice
-        tier = ~self.before_doors + 2.0 * self.key + 2.0 * self._by_goal + 8.0 * ~reachable
-        order = np.argsort(tier + (1 - self._noise if from_top else self._noise), kind="stable")
-        picked = np.zeros_like(reachable)
-        np.put_along_axis(picked, order[:, :count], True, axis=1)
-        return picked & reachable
+    def keyless(self, avoiding: Any = np.False_) -> Array:
+        """The starts that cannot reach the key, short of the doors and `avoiding` some tiles."""
+        return self._starts & ~flood(self.key, self._before_doors & ~avoiding, self._shape)
+
+    def coins(self, count: int) -> Array:
+        """`count` tiles within reach, or all there are."""
+        last = np.partition(self._queue, count - 1, axis=1)[:, count - 1, None]
+        return (self._queue <= last) & (self._queue < _NEVER)
+
+    def thin_ice(self, count: int) -> Array:
+        """Likewise. It keeps off the only way back from the key, for as long as it can."""
+        queue, rows = 1 - self._queue % 1 + self._queue // 1, np.arange(len(self._ice))
+        picked, keyless = np.zeros_like(self._ice), self.keyless()
+        while (short := picked.sum(axis=1) < count).any():
+            tile = queue.argmin(axis=1)
+            trial = picked.copy()
+            trial[rows, tile] = True
+            last_resort = queue[rows, tile] >= _LAST_RESORT
+            fine = last_resort | (self.keyless(trial) == keyless).all(axis=1)
+            picked[rows, tile] |= short & fine
+            queue[rows, tile] = np.where(fine, np.inf, queue[rows, tile] + _LAST_RESORT)
+        return picked & (self._queue < _NEVER)
+
+    @cached_property
+    def _queue(self) -> Array:
+        """Each tile's tier, plus its place in a queue that has the best tiles at both ends."""
+        tier = _LAST_RESORT * (self.key | self.doors())
+        tier = np.where(flood(self._starts, self._ice, self._shape) & self._ice, tier, _NEVER)
+        rank = np.argsort(np.argsort(tier - self._noise, kind="stable"), kind="stable")
+        place = (rank + 1) / (2 * rank.shape[1] + 2)
+        return tier + np.where(rank % 2, 1 - place, place)
 
 
 class OneUseTiles(Layer):
@@ -42,7 +70,6 @@ class OneUseTiles(Layer):
 
     valid_on_terrain = True
     setting: str  # the preset's name for `count`
-    from_top: bool
 
     def __init__(self, env: Any, count: int, **arguments: Any) -> None:
         super().__init__(env, count=checks.integer("count", count), **arguments)
@@ -60,10 +87,13 @@ class OneUseTiles(Layer):
             checks.refuse(name, count, f"at most {free}, the number of free tiles")
         self.mode_count = 2**count
 
+    def choose(self, spots: Spots) -> Array:
+        raise NotImplementedError
+
     def place(self, lakes: Lakes, noise: Noise) -> Lakes:
         if not self.count:
             return lakes
-        picked = Spots(lakes, noise).pick(self.count, self.from_top) & lakes.where("F")
+        picked = self.choose(Spots(lakes, noise)) & lakes.where("F")
         return lakes.paint(picked, self.letters).reject(
             picked.sum(axis=1) < self.count,
             f"{self.name} found too few free tiles within reach; lower its count ({self.setting}) "

@@ -5,7 +5,7 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.authoring import Array, Lake, Lakes, Look, Moves, checks
-from pfl.wrappers._spots import OneUseTiles
+from pfl.wrappers._spots import OneUseTiles, Spots
 
 _ART = """
 ................
@@ -50,10 +50,13 @@ class Coins(OneUseTiles):
     letters = must_reach = "C"
     looks = {"C": Look((250, 168, 56), _ART, _PALETTE)}
     keeps_routes = True
-    setting, from_top = "coin_count", False
+    setting = "coin_count"
 
     def __init__(self, env: gym.Env[Any, Any], count: int = 0, reward: float = 0.1) -> None:
         super().__init__(env, count, reward=checks.number("reward", reward))
+
+    def choose(self, spots: Spots) -> Array:
+        return spots.coins(self.count)
 
     def board_in_mode(self, lakes: Lakes) -> Lakes:
         return lakes.paint(self.used(lakes), "F")

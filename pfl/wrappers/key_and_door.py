@@ -3,7 +3,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from pfl.authoring import Array, Lake, Lakes, Layer, Look, Moves, Noise, Tables, flood
+from pfl.authoring import Array, Lake, Lakes, Layer, Look, Moves, Noise, Tables
 from pfl.wrappers._spots import Spots
 
 _KEY = """
@@ -77,13 +77,11 @@ class KeyAndDoor(Layer):
         super().__init__(env)
 
     def place(self, lakes: Lakes, noise: Noise) -> Lakes:
-        spots, ice, starts = Spots(lakes, noise), lakes.where("F"), lakes.where("S")
-        key = spots.key & ice
-        with_key = flood(key, spots.before_doors | starts, lakes.shape)
-        by_goal = flood(lakes.where("G"), starts, lakes.shape, 1)
-        keyed = lakes.paint(key, "K").paint(spots.doors() & ice, "D")
+        spots, ice = Spots(lakes, noise), lakes.where("F")
+        keyed = lakes.paint(spots.key & ice, "K").paint(spots.doors() & ice, "D")
+        spoilt = spots.keyless() | spots.key & ~ice | spots.by_goal & lakes.where("S")
         return keyed.reject(
-            (starts & (by_goal | ~with_key)).any(axis=1),
+            spoilt.any(axis=1),
             "KeyAndDoor found no place for a key that every start reaches before a door; raise "
             "min_hops, or use fewer starts or a larger lake",
         )

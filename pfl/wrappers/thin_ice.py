@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.authoring import Array, Lake, Lakes, Look, Moves
-from pfl.wrappers._spots import OneUseTiles
+from pfl.wrappers._spots import OneUseTiles, Spots
 
 _ART = """
 ................
@@ -42,10 +42,13 @@ class ThinIce(OneUseTiles):
     priority = 16
     letters = "B"
     looks = {"B": Look((90, 200, 190), _ART, _PALETTE)}
-    setting, from_top = "thin_ice_count", True
+    setting = "thin_ice_count"
 
     def __init__(self, env: gym.Env[Any, Any], count: int = 0) -> None:
         super().__init__(env, count)
+
+    def choose(self, spots: Spots) -> Array:
+        return spots.thin_ice(self.count)
 
     def board_in_mode(self, lakes: Lakes) -> Lakes:
         return lakes.paint(self.used(lakes), "H")

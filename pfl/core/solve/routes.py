@@ -26,10 +26,9 @@ def possible_moves(tables: Tables) -> Array:
     """(lake, state, direction) -> state: `next_state`, less the moves that no action can cause."""
     own = np.arange(tables.tiles.shape[1], dtype=np.int32)[:, None]
     usable = ~tables.terminal[..., None]
-    if tables.slip.varies:
-        usable = usable & tables.chances().any(axis=2)
-    elif not (possible := tables.slip.by_code.any(axis=1)).all():  # (tile code, direction)
-        usable = usable & possible[tables.tiles]
+    if not tables.slip.goes_every_way:
+        possible = tables.slip.possible(tables.tiles.reshape(-1, tables.area))
+        usable = usable & possible.reshape(tables.next_state.shape)
     return own + (tables.next_state - own) * usable
 
 
