@@ -20,7 +20,9 @@ class Patrol(pfl.Layer):
         fits = ice & np.roll(ice, -1, axis=1) & np.roll(ice, -2, axis=1)
         den = noise.pick(fits & (np.arange(ice.shape[1]) % width < width - 2))
         track = np.roll(den, 1, axis=1) | np.roll(den, 2, axis=1)
-        return lakes.paint(den, "X").paint(track, "=").reject(~den.any(axis=1), "no room for a bear")
+        return (
+            lakes.paint(den, "X").paint(track, "=").reject(~den.any(axis=1), "no room for a bear")
+        )
 
     def next_mode(self, lakes, moves):
         return (moves.mode + 1) % 4

@@ -5,6 +5,7 @@ import inspect
 import json
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,17 +13,20 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
-from pfl.core.dynamics import compile_tables
-from pfl.core.grid import GOAL
+from pfl.core.dynamics import answer_of, compile_tables
+from pfl.core.grid import GOAL, Array
 from pfl.core.layer import Layer, arguments_of
-from pfl.core.stack import Stack
+from pfl.core.moves import Moves
+from pfl.core.solve.routes import UNREACHABLE, reachable, start_hops
+from pfl.core.tables import Tables
+from pfl.core.view import STOOD, View
 from pfl.core.wrapped import core_of, world_of
 from pfl.preset import LAKE_ENV_ID
 from pfl.wrappers import EmitQStar
 
 __all__ = ["check_layer"]
 
-_LAKES = 24
+_LAKES, _MOMENTS = 24, 512
 _PLAIN = (int, float, str, list, dict, set, np.ndarray)
 Wrap = Callable[[gym.Env[Any, Any]], Layer]
 
@@ -33,8 +37,9 @@ def check_layer(
     """Raises `AssertionError`, naming the broken promise, unless the layer keeps the contract.
 
     It checks that the hooks are pure and independent of the batch, that slips are probabilities,
-    that `letters` and `keeps_routes` are true, that the spec and the blueprint rebuild the same
-    lakes, and that Gymnasium's `check_env` passes.
+    that modes and features stay in their bounds, that `letters`, `keeps_routes` and
+    `valid_on_terrain` are true, that the shared hooks leave a lone agent alone, that the spec and
+    the blueprint rebuild the same lakes, and that Gymnasium's `check_env` passes.
 
     Args:
         layer: A `pfl.Layer` subclass, or a function from an env to the layer around it.
@@ -47,7 +52,16 @@ def check_layer(
         return layer(env, **arguments)
 
     name = wrap(_core(settings)).name
-    for check in (_hooks, _declarations, _spec, _blueprint, _gymnasium):
+    for check in (
+        _hooks,
+        _declarations,
+        _routes,
+        _sharing,
+        _features,
+        _spec,
+        _blueprint,
+        _gymnasium,
+    ):
         try:
             with warnings.catch_warnings(action="ignore"):
                 check(wrap, settings)
@@ -64,12 +78,20 @@ def _require(condition: object, promise: str) -> None:
         raise AssertionError(promise)
 
 
-def _lakes(env: gym.Env[Any, Any], numbers: Any = range(_LAKES)) -> Any:
-    return world_of(env).compile(numbers)
+def _lakes(env: gym.Env[Any, Any], numbers: Any = None) -> Any:
+    world = world_of(env)
+    if numbers is None:
+        numbers = range(_LAKES if world.modes == 1 else min(max(world.batch_size, 4), _LAKES))
+    return world.compile(numbers)
 
 
 def _contents(lakes: Any) -> list[Any]:
-    return [*lakes.arrays(), lakes.tables.chances()]
+    return [*lakes.arrays(), *_slips(lakes.tables)]
+
+
+def _slips(tables: Tables) -> list[Array]:
+    shape = len(tables.tiles) * tables.modes, 4, 4
+    return [np.resize(tables.slip.per_lake(letter), shape) for letter in tables.letters]
 
 
 def _hooks(wrap: Wrap, settings: Mapping[str, Any]) -> None:
@@ -84,7 +106,7 @@ def _hooks(wrap: Wrap, settings: Mapping[str, Any]) -> None:
     for name, value in before.items():
         unchanged = data_equivalence(value, vars(env)[name], exact=True)
         _require(unchanged, f"its hooks are not pure: they changed self.{name}")
-    for rows in ([0], [1], [_LAKES - 1], [7, 3, 12]):
+    for rows in ([0], [1], [len(lakes) - 1], [row % len(lakes) for row in (7, 3, 12)]):
         _require(
             data_equivalence(_contents(_lakes(env, rows)), _contents(lakes.take(np.array(rows)))),
             "a lake depends on its batch. Draw for every lake and tile, and treat each row alone",
@@ -100,16 +122,123 @@ def _declarations(wrap: Wrap, settings: Mapping[str, Any]) -> None:
     goal_pay = lakes.tables.reward[lakes.tables.tiles == GOAL]
     within = low <= goal_pay.min() and goal_pay.max() <= high
     _require(within, f"its goals pay outside [{low}, {high}]: declare the bounds in `pays`")
+    stray = set(env.must_reach) - set(env.letters)
+    _require(not stray, f"its must_reach has {sorted(stray)}, which `letters` does not list")
+    placed, tables = lakes.layouts(np.arange(len(lakes))), lakes.tables
+    _require(
+        np.array_equal(tables.tiles[:, : tables.area], placed.tiles),
+        "its board_in_mode changes mode 0, which must be the lake as `place` left it",
+    )
+    if (env.valid_on_terrain or env in lakes.stack.stateful) and not world_of(env).fixed:
+        _require(
+            (start_hops(tables)[1] < UNREACHABLE).all(),
+            "it sets valid_on_terrain or keeps_routes, but cuts a start off its goals",
+        )
+
+
+def _routes(wrap: Wrap, settings: Mapping[str, Any]) -> None:
+    env = wrap(_core(settings))
     if not env.keeps_routes:
         return
-    others = [other for other in lakes.stack.layers if other is not env]
-    plain = _lakes(_core(settings)).tables
-    without = compile_tables(Stack(others), lakes.layouts(np.arange(_LAKES)))
+    lakes = _lakes(env)
+    stack, tables, area = lakes.stack, lakes.tables, lakes.tables.area
+    others = stack.without([env.name])
+    without = compile_tables(others, lakes.layouts(np.arange(len(lakes))))
+    # Each of the stack's modes, as the other layers alone would number it.
+    modes = np.arange(stack.modes)
+    theirs = sum(
+        (stack.mode_of(one, modes) * others.stride(one) for one in others.stateful), 0 * modes
+    )
+    states = (theirs[:, None] * area + np.arange(area)).ravel()
+    kept = np.array_equal(without.next_state[:, states], states[tables.next_state])
+    kept &= np.array_equal(without.terminal[:, states], tables.terminal)
+    if not (others.layers or stack.landscaper or lakes.redrawn.any()):
+        plain = _lakes(_core(settings), range(len(lakes))).tables
+        kept &= np.array_equal(plain.terminal, without.terminal)
     _require(
-        np.array_equal(without.next_state, lakes.tables.next_state)
-        and np.array_equal(without.terminal, lakes.tables.terminal)
-        and (others or np.array_equal(plain.terminal, lakes.tables.terminal)),
-        "it sets keeps_routes, but changes where moves lead or which tiles end the episode",
+        kept, "it sets keeps_routes, but changes where moves lead or which tiles end the episode"
+    )
+
+
+def _sharing(wrap: Wrap, settings: Mapping[str, Any]) -> None:
+    env = wrap(_core(settings))
+    for hook in filter(env.implements, ("shared_mode", "shared_reward")):
+        lakes = _lakes(env)
+        for agents in (1, 3):
+            rows, moves = _some_moves(env, lakes, agents)
+            answer = _treats_rows_alone(
+                hook, partial(_shared_answer, env, hook, lakes, rows, moves)
+            )
+            _require(
+                agents > 1 or (answer == (moves.alone if hook == "shared_mode" else 0)).all(),
+                f"its {hook} treats one agent on a shared lake otherwise than the single env does",
+            )
+
+
+def _shared_answer(
+    layer: Layer, hook: str, lakes: Any, rows: Array, moves: Moves, part: slice
+) -> Array:
+    some: dict[str, Any] = {k: v[part] for k, v in vars(moves).items() if v is not None}
+    shape = some["reached"].shape
+    answer = answer_of(layer, hook, lakes.layouts(rows[part]), Moves(**some), shape)
+    return np.broadcast_to(answer, shape)
+
+
+def _some_moves(layer: Layer, lakes: Any, agents: int) -> tuple[Array, Moves]:
+    """Rows of `lakes`, and on each the moves of some agents that stand together."""
+    tables, (rows, states) = lakes.tables, _some_states(lakes.tables)
+    before = np.repeat(states[:, None], agents, axis=1)
+    direction = np.random.default_rng(0).integers(4, size=before.shape)
+    after = tables.next_state[rows[:, None], before, direction]
+    (mode, alone), (tile, reached) = np.divmod([before, after], tables.area)
+    mode, alone = lakes.stack.mode_of(layer, mode), lakes.stack.mode_of(layer, alone)
+    playing = np.ones(tile.shape, bool)
+    return rows, Moves(mode, tile, direction, reached, alone=alone, playing=playing)
+
+
+def _some_states(tables: Tables) -> tuple[Array, Array]:
+    """The rows and states of a sample of the places where an agent may have to act."""
+    places = np.flatnonzero(reachable(tables) & ~tables.terminal)
+    return np.divmod(np.random.default_rng(0).choice(places, _MOMENTS), tables.tiles.shape[1])
+
+
+def _treats_rows_alone(hook: str, ask: Callable[[slice], Array]) -> Array:
+    """Returns what `ask` gives for all rows."""
+    whole = np.array(ask(slice(None)))
+    _require(np.array_equal(whole, ask(slice(None))), f"its {hook} is not pure")
+    for part in (slice(1), slice(1, 2), slice(None, 2, -1)):
+        _require(
+            np.allclose(whole[part], ask(part)),
+            f"its {hook} depends on the batch. Treat each row alone",
+        )
+    return whole
+
+
+def _features(wrap: Wrap, settings: Mapping[str, Any]) -> None:
+    env = wrap(_core(settings))
+    if not env.implements("features"):
+        return
+    _require(env.implements("feature_bounds"), "it has features, but no feature_bounds")
+    lakes = _lakes(env)
+    tables, (rows, states) = lakes.tables, _some_states(lakes.tables)
+    actions = np.random.default_rng(0).integers(-1, 4, len(rows))
+    rewards = np.where(actions < 0, 0, tables.reward[rows, states])
+    trail = np.uint8(STOOD) * (states[:, None] % tables.area == np.arange(tables.area))
+
+    def ask(part: slice) -> Array:
+        view = View(tables, rows[part], states[part], trail[part] if lakes.stack.hiders else None)
+        view.letters = lakes.stack.letters
+        if env.reads_last_step:
+            view.last_action, view.last_reward = actions[part], rewards[part]
+        values, shape = np.asarray(env.features(view)), (len(view.state), len(bounds))
+        _require(values.shape == shape, f"its features have the shape {values.shape}, not {shape}")
+        return values
+
+    bounds = np.reshape(env.feature_bounds(None), (-1, 2)).astype(np.float32)
+    values = _treats_rows_alone("features", ask).astype(np.float32)
+    _require(
+        ((bounds[:, 0] <= values) & (values <= bounds[:, 1])).all(),
+        "its features leave their feature_bounds",
     )
 
 
@@ -139,7 +268,9 @@ def _blueprint(wrap: Wrap, settings: Mapping[str, Any]) -> None:
         saved = json.loads(json.dumps(lake.blueprint()))
         rebuilt = core_of(wrap(_core({"fixed_map": saved, "map_seed": row + 1}))).lake
         _require(
-            rebuilt == lake and data_equivalence(rebuilt.tables.arrays(), lake.tables.arrays()),
+            rebuilt == lake
+            and data_equivalence(rebuilt.tables.arrays(), lake.tables.arrays())
+            and data_equivalence(_slips(rebuilt.tables), _slips(lake.tables)),
             "its blueprint rebuilds another lake. Give it a blueprint_key, `save` and `load`",
         )
 

@@ -1,4 +1,4 @@
-"""The rules of every layer with state, as plain loops over a blueprint. It shares no code with pfl."""
+"""The rules of every layer with state, as plain loops over a blueprint. It uses none of pfl."""
 
 from typing import NamedTuple
 

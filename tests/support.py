@@ -44,6 +44,9 @@ LAYERS = {
     "EmitQStar": partial(w.EmitQStar, gamma=0.95),
     "RegenerateOnReset": partial(w.RegenerateOnReset, every=2),
     "Wind": partial(Wind, prob=0.2),
+    "KeyAndDoor": w.KeyAndDoor,
+    "Coins": partial(w.Coins, count=1, reward=0.3),
+    "ThinIce": partial(w.ThinIce, count=1),
 }
 OBSERVERS = {
     "Grid": w.GridObservation,

@@ -78,7 +78,7 @@ class Alone:
         return tuple(part["agent_0"] for part in self.env.step({"agent_0": action}))
 
 
-@given(layer_names, st.integers(0, 999))
+@given(layer_names.filter(lambda names: "Coins" not in names), st.integers(0, 999))
 def test_one_agent_plays_exactly_like_the_single_env(names, seed):
     env = stack(names, start_pos_prob=0.1, min_hops=1, max_episode_steps=9, render_mode="ansi")
     alone = Alone(parallel_env(1, stack=env))

@@ -63,7 +63,7 @@ class _Boards:
         self.mode = np.arange(len(lakes) * stack.modes) % stack.modes
         if stack.modes > 1:
             self.now = lakes._take(np.arange(len(lakes)).repeat(stack.modes))
-        self._start = self.now
+        self.start = self.now
         for layer in stack.having("board_in_mode"):
             board = layer.board_in_mode(self.seen_by(layer))
             if not isinstance(board, Lakes) or board.tiles.shape != self.now.tiles.shape:
@@ -71,9 +71,9 @@ class _Boards:
             self.now = board
 
     def seen_by(self, layer: Layer) -> Lakes:
-        if not self._stack.stateful and self.now is self._start:
+        if not self._stack.stateful and self.now is self.start:
             return self.now
-        return replace(self.now, _mode=self._stack.mode_of(layer, self.mode), _start=self._start)
+        return replace(self.now, _mode=self._stack.mode_of(layer, self.mode), _start=self.start)
 
     def tables(self) -> Tables:
         """A row for each board. A hook that wants one slip matrix gets one board at a time."""
@@ -86,10 +86,8 @@ class _Boards:
         return replace(parts[0], **whole, slip=slips.joined([part.slip for part in parts]))
 
     def _with_dynamics(self) -> Tables:
-        tables, authors = (
-            plain_tables(self.now, self._stack.letters),
-            self._stack.having("dynamics"),
-        )
+        tables = plain_tables(self.now, self._stack.letters)
+        authors = self._stack.having("dynamics")
         for layer in authors:
             layer.dynamics(self.seen_by(layer), tables)
         tables._finish([layer.name for layer in authors])
@@ -97,7 +95,7 @@ class _Boards:
 
     def _only(self, rows: Array) -> "_Boards":
         part = copy.copy(self)
-        part.now, part._start = self.now._take(rows), self._start._take(rows)
+        part.now, part.start = self.now._take(rows), self.start._take(rows)
         part.mode = self.mode[rows]
         return part
 

@@ -62,7 +62,9 @@ class Slips:
             raise ValueError("a finished lake's slips are read-only; change them in a layer")
         shape = (self._boards, 4, 4) if np.ndim(matrix) > 2 else (4, 4)
         try:
-            self._matrices[letter] = np.array(np.broadcast_to(matrix, shape), np.float64)
+            if self._stored(letter).shape != shape:
+                self._matrices[letter] = np.empty(shape)
+            self._matrices[letter][...] = matrix
         except ValueError:
             allowed = f"(4, 4) or ({self._boards}, 4, 4)"
             raise ValueError(f"slip[{letter!r}] needs {allowed}, got {np.shape(matrix)}") from None

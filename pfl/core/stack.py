@@ -44,6 +44,11 @@ class Stack:
             checks.integer(f"{layer.name}.mode_count", count, 1)
             if type(layer).mode_count != 1 and not layer.implements("next_mode"):
                 raise ValueError(f"{layer.name} has a mode_count, but no next_mode to change it")
+            if layer.implements("next_mode") and not _declares_modes(layer):
+                raise ValueError(
+                    f"{layer.name} has a next_mode, but no mode_count; set one on the class, or "
+                    "before super().__init__"
+                )
         return tuple(layer for layer in self.having("next_mode") if layer.mode_count > 1)
 
     @cached_property
@@ -65,12 +70,6 @@ class Stack:
         )
 
     def check_modes(self, tiles: int) -> None:
-        for layer in self.having("next_mode"):
-            if layer.mode_count != 1 and layer not in self.stateful:
-                raise ValueError(
-                    f"{layer.name}.mode_count was set after the layer was attached; set it before "
-                    "super().__init__, or make it a property"
-                )
         if self.modes > MAX_MODES or self.modes * tiles > MAX_STATES:
             counts = " x ".join(f"{one.name} ({_count(one.mode_count)})" for one in self.stateful)
             raise ValueError(
@@ -132,6 +131,11 @@ class Stack:
         for layer in self.lake_informers:
             info.update(layer.lake_info(lake))
         return info
+
+
+def _declares_modes(layer: Layer) -> bool:
+    owners = (layer, *type(layer).__mro__)
+    return any("mode_count" in vars(owner) for owner in owners if owner is not Layer)
 
 
 def _count(modes: int) -> str:

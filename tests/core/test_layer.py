@@ -1,13 +1,19 @@
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import pfl
 from examples.custom_layer import Wind
+from examples.patrol import Patrol
+from examples.shaping import Shaping
+from examples.sticky_actions import StickyActions
 from pfl import RIGHT, LakeEnv
 from pfl import wrappers as w
 from pfl.testing import check_layer
 from tests.support import LAYERS, OBSERVERS, Lava, lakes, make, plain_hops, play, stack
+from tests.user_layers import Gale, MatrixWind, Pillars, Switch
 
 
 class Walls(pfl.Layer):
@@ -28,8 +34,25 @@ def test_layers_keep_the_contract(layer):
     check_layer(layer)
 
 
-def broken(**members):
-    return type("Broken", (Wind,), members)
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(Patrol, StickyActions, Shaping, Switch, Gale, Pillars, MatrixWind, w.Maze, w.Rooms),
+        *(w.ObserveLastStep, w.ObserveAgent, partial(w.MirrorIce, success_rate=(0.2, 0.9))),
+        lambda env: StickyActions(w.KeyAndDoor(env)),
+        lambda env: w.Coins(Switch(env), 2),
+    ],
+)
+def test_layers_with_state_terrain_or_features_keep_the_contract(layer):
+    check_layer(layer)
+
+
+def broken(base=Wind, **members):
+    return type("Broken", (base,), members)
+
+
+def _dice(shape):
+    return np.random.default_rng().integers(2, size=shape)
 
 
 def _counting(self, lakes, noise):
@@ -73,6 +96,32 @@ def _unsaved(self, lakes, tables):
             "blueprint",
         ),
         (type("Broken", (Lava,), {"keeps_routes": True}), "keeps_routes"),
+        (broken(Switch, keeps_routes=True), "keeps_routes"),
+        (broken(Patrol, keeps_routes=True), "keeps_routes"),
+        (partial(StickyActions, chance=1), "cuts a start off"),
+        (broken(Lava, valid_on_terrain=True), "valid_on_terrain"),
+        (broken(must_reach="C"), "must_reach"),
+        (broken(Switch, mode_count=2, next_mode=lambda s, x, m: m.mode + 1), "out of range"),
+        (broken(StickyActions, next_mode=lambda s, x, m: _dice(m.reached.shape)), "not pure"),
+        (broken(Shaping, move_reward=lambda s, x, m: _dice(m.reached.shape)), "not pure"),
+        (broken(Shaping, move_reward=lambda s, x, m: len(x)), "depends on its batch"),
+        (broken(board_in_mode=lambda s, x: x.paint(x.where(">"), "F")), "changes mode 0"),
+        (broken(Patrol, letters="X"), "does not list"),
+        (broken(Gale, save=lambda s, lake: {}), "blueprint"),
+        (broken(Pillars, draw_terrain=lambda s, x, n: x.paint(_dice(64), "T")), "not pure"),
+        (broken(Pillars, draw_terrain=lambda s, x, n: x.paint(n.chance(0.1), "G")), "only paint"),
+        (broken(StickyActions, shared_mode=lambda s, x, m: m.mode), "shared_mode treats one"),
+        (broken(StickyActions, shared_mode=lambda s, x, m: m.alone + 1), "out of range"),
+        (broken(StickyActions, shared_mode=lambda s, x, m: m.alone[:1]), "depends on the batch"),
+        (broken(Shaping, shared_reward=lambda s, x, m: 0.1), "shared_reward treats one"),
+        (broken(features=lambda s, v: v.state[:, None]), "no feature_bounds"),
+        (broken(w.ObserveAgent, features=lambda s, v: v.state[:, None]), "leave their"),
+        (broken(w.ObserveAgent, features=lambda s, v: v.state), "have the shape"),
+        (broken(w.ObserveAgent, features=lambda s, v: _dice((len(v.state), 1))), "not pure"),
+        (
+            broken(w.ObserveAgent, features=lambda s, v: v.state[:, None] / v.state.max()),
+            "depends on the batch",
+        ),
     ],
 )
 def test_check_layer_names_the_broken_promise(layer, promise):

@@ -18,7 +18,6 @@ from examples.shaping import Shaping
 from examples.sticky_actions import StickyActions
 from pfl import DOWN, LEFT, RIGHT, LakeEnv
 from pfl import wrappers as w
-from pfl.vector import VectorLakeEnv
 from tests.plain_lake import PlainLake, Situation, backup, plain_q
 from tests.support import make
 from tests.user_layers import Gale, MatrixWind, Pillars, Switch
@@ -90,7 +89,9 @@ def matched_states(plain, model, P):
         now = waiting.pop()
         for action, outcomes in enumerate(model[now]):
             listed = [outcome for outcome in P[state_of[now]][action] if outcome[0]]
-            for (p, after, pay), (chance, state, reward, ends) in zip(outcomes, listed, strict=True):
+            for (p, after, pay), (chance, state, reward, ends) in zip(
+                outcomes, listed, strict=True
+            ):
                 assert abs(chance - p) + abs(reward - pay) < 1e-12
                 assert (state % len(plain.letters), ends) == (after.tile, plain.ended(after))
                 if after not in state_of and not ends:
@@ -164,8 +165,10 @@ def test_steps_and_pictures_match_the_plain_simulator(mix):
 @settings(max_examples=20)
 @given(mixes())
 def test_the_vector_env_steps_by_each_lakes_p(mix):
-    env = w.RegenerateOnReset(build([n for n in mix[0] if n not in ("states", "actions")], *mix[1:]))
-    envs, generator = VectorLakeEnv(env, 3), np.random.default_rng(0)
+    env = w.RegenerateOnReset(
+        build([n for n in mix[0] if n not in ("states", "actions")], *mix[1:])
+    )
+    envs, generator = pfl.vectorize(env, 3), np.random.default_rng(0)
     states, ended = envs.reset(seed=0)[0], np.zeros(3, bool)
     for actions in generator.integers(4, size=(12, 3)):
         lakes, before, resetting = envs.get_attr("lake"), states, ended
@@ -182,7 +185,7 @@ def test_the_vector_env_slips_at_each_lakes_own_rate():
     def lake():
         return Gale(w.MirrorIce(LakeEnv(fixed_map=["FFF", "FSF", "FFG"]), 0, (0, 1), True))
 
-    envs = VectorLakeEnv(gym.wrappers.TimeLimit(lake(), 1), 4)
+    envs = pfl.vectorize(gym.wrappers.TimeLimit(lake(), 1), 4)
     envs.reset(seed=0)
     reached = np.array([envs.step(np.full(4, RIGHT))[0] for _ in range(4000)])[::2]
     rates = [sum(p for p, s, *_ in one.P[4][RIGHT] if s == 5) for one in envs.get_attr("lake")]
@@ -250,13 +253,19 @@ def test_states_are_split_and_episodes_begin_in_mode_0():
 @pytest.mark.parametrize("slippery", [False, True])
 def test_an_enclosed_tile_does_not_spoil_gamma_1(slippery):
     def q_table(board):
-        env = make(fixed_map=board, step_reward=-0.1, is_slippery=slippery, emit_q_star=True, q_star_gamma=1)
+        env = make(
+            fixed_map=board,
+            step_reward=-0.1,
+            is_slippery=slippery,
+            emit_q_star=True,
+            q_star_gamma=1,
+        )
         assert np.isfinite(env.reset()[1]["q_star"]).all()
         return env.unwrapped.compute_q_table()
 
     enclosed, filled = q_table(["SFGTF"]), q_table(["SFGTT"])
     np.testing.assert_allclose(enclosed[:4], filled[:4], 0, 1e-12)
-    assert enclosed[0].max() == pytest.approx(-0.8 + 1 if slippery else 0.9)
+    assert enclosed[0].max() == pytest.approx(0.5 if slippery else 0.9)
     assert (enclosed[4] == -np.inf).all()
 
 
@@ -264,9 +273,9 @@ def with_modes(count, **members):
     def __init__(self, env):
         pfl.Layer.__init__(self, env)
 
-    members = {"next_mode": lambda self, lakes, moves: moves.mode, **members}
+    members = {"mode_count": count, "next_mode": lambda self, lakes, moves: moves.mode, **members}
     members = {name: member for name, member in members.items() if member is not None}
-    return type("Mine", (pfl.Layer,), {"mode_count": count, "__init__": __init__, **members})
+    return type("Mine", (pfl.Layer,), {"__init__": __init__, **members})
 
 
 def _set_late(self, env):
@@ -287,9 +296,8 @@ def _by_mode(self, lakes, tables):
         (with_modes(0), "Mine.mode_count"),
         (with_modes(2.5), "Mine.mode_count"),
         (with_modes(2, next_mode=None), "Mine has a mode_count, but no next_mode"),
-        (with_modes(1, __init__=_set_late), "Mine.mode_count was set after"),
-        (with_modes(1, __init__=_set_late, next_mode=None), "Mine has a mode_count, but no"),
-        (with_modes(1, next_mode=lambda s, x, m: m.mode + 1), "Mine.next_mode gave the mode 1"),
+        (with_modes(None), "Mine has a next_mode, but no mode_count"),
+        (with_modes(None, __init__=_set_late), "no mode_count; set one .* before super"),
         (with_modes(2, next_mode=lambda s, x, m: m.mode + 1), "Mine.next_mode gave the mode 2"),
         (with_modes(2, next_mode=lambda s, x, m: m.mode - 1), "Mine.next_mode gave the mode -1"),
         (with_modes(2, next_mode=lambda s, x, m: m.mode / 2), "Mine.next_mode must give integers"),

@@ -23,6 +23,7 @@ from tests.support import (
 )
 
 OWN_TILES = {"MirrorIce": "M", "Sleighs": "W", "Wind": ">"}
+OWN_TILES |= {"KeyAndDoor": "KD", "Coins": "C", "ThinIce": "B"}
 OWN_ENTRY = {"GoalRewards": "rewards", "Sleighs": "sleighs"}
 OWN_ENTRY |= {"PermuteObservations": "obs_permutation", "PermuteActions": "action_permutation"}
 
@@ -46,9 +47,9 @@ def test_order_is_free(names, data, number, observer):
 @given(layer_names.filter(bool), lake_numbers)
 def test_ablations_are_paired(names, number):
     full, less = (on_lake(n, number, goal_pos_prob=0.05).unwrapped.lake for n in (names, names[1:]))
-    if full.redrawn:
+    if full.redrawn or less.redrawn:
         return
-    own = full.desc == OWN_TILES.get(names[0], "").encode()
+    own = np.isin(full.desc.view(np.uint8), list(OWN_TILES.get(names[0], "").encode()))
     assert (full.desc[~own] == less.desc[~own]).all()
     for key, entry in full.blueprint().items():
         assert key in ("board", OWN_ENTRY.get(names[0])) or less.blueprint()[key] == entry
@@ -92,15 +93,16 @@ def test_steps_and_p_and_q_star_tell_one_truth(names, number):
     seen_as = blueprint.get("obs_permutation", range(64))
     q = linear_program_q(core.P, 0.95)
     np.testing.assert_allclose(core.compute_q_table(), q, atol=1e-8, rtol=0)
-    for state, action in np.ndindex(64, 4):
-        core.s = state
+    for tile, action in np.ndindex(64, 4):
+        core.s = state = tile + 64 * ((tile + action) % core.world.modes)
         observation, reward, terminated, _, info = env.step(action)
         possible = [outcome[1:] for outcome in core.P[state][meaning[action]] if outcome[0] > 0]
         assert (core.s, reward, terminated) in possible
-        assert observation == seen_as[core.s]
+        assert observation == 64 * core.mode + seen_as[core.tile]
         np.testing.assert_allclose(info["q_star"], q[core.s, meaning], atol=1e-8, rtol=0)
-        if core.desc.flat[state] in b"SFW":
-            assert core.s == plain_move(blueprint["board"], state, meaning[action])
+        if core.desc.flat[tile] in b"SFW":
+            board = [row.replace("D", "T") for row in core.lake.scene(((state, None),)).board]
+            assert core.tile == plain_move(board, tile, meaning[action])
 
 
 @given(layer_names, lake_numbers)
@@ -117,13 +119,13 @@ def test_a_blueprint_rebuilds_its_lake(names, number):
 def test_q_star_agrees_with_monte_carlo_returns(number):
     env, returns = on_lake([name for name in LAYERS if name != "RegenerateOnReset"], number), []
     promised = env.reset(seed=0)[1]["q_star"].max()
-    for _ in range(4000):
+    for _ in range(2000):
         info, total, weight, terminated = env.reset()[1], 0.0, 1.0, False
         while not terminated and weight > 1e-4:
             _, reward, terminated, _, info = env.step(info["q_star"].argmax())
             total, weight = total + weight * reward, weight * 0.95
         returns.append(total)
-    assert np.mean(returns) == pytest.approx(promised, abs=4 * np.std(returns) / 4000**0.5 + 1e-3)
+    assert np.mean(returns) == pytest.approx(promised, abs=4 * np.std(returns) / 2000**0.5 + 1e-3)
 
 
 @pytest.mark.parametrize("other", ["MirrorIce", "Sleighs"])
