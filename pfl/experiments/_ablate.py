@@ -91,9 +91,9 @@ def ablate(
     for variant in variants:
         variant.run.check()
     notes = {variant.name: variant.run.notes() for variant in variants}  # before any code has run
-    paired = _pairing(variants)
+    paired, identity = _pairing(variants), _identity(out, design, variants[0].run)
 
-    with run_folder(out, *_STUDY, _identity(out, design), notes={"defaults": defaults}):
+    with run_folder(out, *_STUDY, identity, notes={"defaults": defaults}):
         runs = StudyRuns(out)
         runs.check_code(notes.values())
         folders: dict[str, list[Path]] = {variant.name: [] for variant in variants}
@@ -140,10 +140,13 @@ def _pairing(variants: Sequence[Variant]) -> dict[str, Any]:
     return {name: (own == attempts) & (by == drawer) for name, (by, own) in terrains.items()}
 
 
-def _identity(out: Path, design: Design) -> dict[str, Any]:
+def _identity(out: Path, design: Design, first: Run) -> dict[str, Any]:
     """The settings that every command in a study's folder shares: all but what may grow."""
-    # One budget for all, since some defaults follow it.
-    settings = replace(design, training={**design.training, "steps": None}).run({}).record()
+    try:
+        # One budget for all, since some defaults follow it.
+        settings = replace(design, training={**design.training, "steps": None}).run({}).record()
+    except ValueError:  # the fixed settings make sense only with the varied ones
+        settings = first.record() | {"n_envs": None, "hyperparameters": None}
     del settings["seed"], settings["steps"]
     old = read_versioned(out / MANIFEST, *_STUDY) if (out / MANIFEST).is_file() else {}
     if old.get("version") == 1:

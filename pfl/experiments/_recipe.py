@@ -47,9 +47,9 @@ class Recipe:
     def for_learning(cls, source: LakeSource, layers: Iterable[AddLayer] = ()) -> Recipe:
         """Adds what generalising needs, unless the source has decided it."""
         given = dict(source) if isinstance(source, Mapping) else {}
-        if given.get("observe_fog"):
+        if given.get("observe_fog") or "view_radius" in given:
             given.setdefault("observation", "egocentric")
-        if given.keys() & {"num_maps", "first_map"}:
+        if given.keys() & {"num_maps", "first_map", "maps"}:
             given.setdefault("regenerate_on_reset", True)
         recipe = cls.of(given or source, layers)
         if recipe.core["split"] is not None:

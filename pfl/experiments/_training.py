@@ -14,6 +14,7 @@ from pfl.experiments._algorithms import ALGORITHMS, DEFAULTS, NEWEST_DEFAULTS, b
 from pfl.experiments._fingerprint import callables_in, described
 
 Learner = Callable[..., Any]  # (make_env, seed, steps, **hyperparameters) -> a policy
+_LEARNER_FORM = "a function of (make_env, seed, steps) that returns a policy"
 _LEARNER_STEPS = 200_000
 _SET_BY_US = ("env", "seed", "device", "_init_setup_model")
 _SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf")
@@ -52,7 +53,7 @@ class Training:
             _check_learner(learner, given)
             return cls(None, steps or _LEARNER_STEPS, None, test_maps, given, defaults, learner)
 
-        algorithm = checks.choice("algorithm", str(algorithm).lower(), tuple(ALGORITHMS))
+        algorithm = _known(algorithm)
         usual = DEFAULTS[defaults][algorithm]
         steps = steps or usual.steps
         n_envs = usual.envs_for(steps) if n_envs is None else n_envs
@@ -84,7 +85,9 @@ def with_policy(hyperparameters: Mapping[str, Any] | None, policy: Any) -> dict[
 
 def hyperparameter_names(algorithm: str, learner: Learner | None) -> list[str]:
     if learner is None:
-        return list(_parameters(algorithm))
+        return list(_parameters(_known(algorithm)))
+    if not callable(learner):
+        checks.refuse("learner", learner, _LEARNER_FORM)
     parameters = list(inspect.signature(learner).parameters.values())[3:]
     return [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
 
@@ -110,6 +113,10 @@ def sb3_arguments(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
             raise ValueError(checks.unknown_name("activation_fn", activation, known))
         network["activation_fn"] = getattr(nn, known[short])
     return arguments
+
+
+def _known(algorithm: str) -> str:
+    return checks.choice("algorithm", str(algorithm).lower(), tuple(ALGORITHMS))
 
 
 def _merged(usual: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,13 +166,11 @@ def _first_value(name: str, schedule: str) -> float:
 
 
 def _check_learner(learner: Any, hyperparameters: Mapping[str, Any]) -> None:
-    form = "a function of (make_env, seed, steps) that returns a policy"
-    if not callable(learner):
-        checks.refuse("learner", learner, form)
     known = hyperparameter_names("", learner)
     for name in () if takes_any_name(learner) else sorted(hyperparameters.keys() - known):
         raise ValueError(checks.unknown_name(f"argument of {described(learner)}", name, known))
     try:
         inspect.signature(learner).bind_partial(None, 0, 0, **hyperparameters)
     except TypeError as error:
-        raise ValueError(f"the learner {described(learner)} must be {form}: {error}") from None
+        name = described(learner)
+        raise ValueError(f"the learner {name} must be {_LEARNER_FORM}: {error}") from None

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +24,16 @@ from pfl.preset import setting_names
 Sweep = Mapping[str, Iterable[Any]]
 _TRAINING = ("steps", "n_envs", "algorithm")
 _NOT_RULES = ("stack", "render_mode", "settings")
+# The preset refuses settings without effect, so these go at a point where their feature is off.
+_DEPENDANTS = {
+    ("coin_count", 0): ("coin_reward",),
+    ("fog_of_war", False): ("fog_radius", "observe_fog"),
+    ("maps", None): ("map_weights",),
+    ("observation", "index"): ("view_radius", "observe_fog"),
+    ("observation", "grid"): ("view_radius",),
+    ("observation", "pixels"): ("view_radius",),
+    ("regenerate_on_reset", False): ("num_maps", "first_map", "maps", "map_weights"),
+}
 
 
 @dataclass(frozen=True)
@@ -44,15 +55,15 @@ class Design:
 
     def run(self, point: Mapping[str, Any]) -> Run:
         """The run of seed 0, at one point of a sweep."""
-        parts: dict[str, dict[str, Any]] = {
-            kind: {} for kind in ("lake", "layer", "training", "hyperparameters", "game")
-        }
+        settings = self._settings()
+        recipe = self._recipe({name: value for name, value in point.items() if name in settings})
+        parts: dict[str, dict[str, Any]] = defaultdict(dict)
         for name, value in point.items():
-            parts[self._kind_of(name)]["n_agents" if name == "agents" else name] = value
+            kind = self._kind_of(name, recipe, point.get("algorithm", self.training["algorithm"]))
+            parts[kind]["n_agents" if name == "agents" else name] = value
         if parts["game"] and not self.shared and "n_agents" not in parts["game"]:
             rule = next(iter(parts["game"]))
             raise ValueError(f"{rule} is a rule of the shared lake; give a number of agents too")
-        recipe = self._recipe(parts["lake"])
         for name, value in parts["layer"].items():
             recipe = recipe.changing(*_layer_argument(recipe, name), value)
         hyperparameters = {**self.training["hyperparameters"], **parts["hyperparameters"]}
@@ -60,25 +71,31 @@ class Design:
         shared = {**(self.shared or {}), **parts["game"]} or None
         return Run(recipe, Training.checked(**arguments), 0, shared)
 
-    def _recipe(self, settings: Mapping[str, Any]) -> Recipe:
+    def _settings(self) -> list[str]:
+        is_built = isinstance(self.lake, gym.Env)
+        return [*(Recipe.of(self.lake).core if is_built else setting_names()), "max_episode_steps"]
+
+    def _recipe(self, varied: Mapping[str, Any]) -> Recipe:
         if not isinstance(self.lake, gym.Env):
-            return Recipe.for_learning({**(self.lake or {}), **settings}, self.layers)
+            settings = {**(self.lake or {}), **varied}
+            for (switch, off), dependants in _DEPENDANTS.items():
+                if switch in varied and described(varied[switch]) == off:
+                    settings = {k: v for k, v in settings.items() if k not in dependants}
+            return Recipe.for_learning(settings, self.layers)
         recipe = Recipe.for_learning(self.lake, self.layers)
-        core = {**recipe.core, **settings}
+        core = {**recipe.core, **varied}
         limit = core.pop("max_episode_steps", recipe.time_limit)
         limit = checks.integer("max_episode_steps", limit, 1)
         return Recipe.for_learning(replace(recipe, core=core, time_limit=limit).build())
 
-    def _kind_of(self, name: str) -> str:
+    def _kind_of(self, name: str, recipe: Recipe, algorithm: str) -> str:
         from pfl.shared_lake_v0 import parallel_env
 
-        recipe, learner = self._recipe({}), self.training["learner"]
-        settings = recipe.core if isinstance(self.lake, gym.Env) else setting_names()
+        learner = self.training["learner"]
         rules = [n for n in inspect.signature(parallel_env).parameters if n not in _NOT_RULES]
-        algorithm = Training.checked(**self.training).algorithm or ""
         dotted = [f"{kind.name}.{key}" for kind, arguments in recipe.layers for key in arguments]
         known = {
-            "lake": [*settings, "max_episode_steps"],
+            "lake": self._settings(),
             "training": _TRAINING[:1] if learner else _TRAINING,
             "hyperparameters": hyperparameter_names(algorithm, learner),
             "game": [*rules, "agents"],
@@ -87,13 +104,13 @@ class Design:
         kind = next((kind for kind, names in known.items() if name in names), None)
         if kind is not None:
             return kind
-        if name.startswith("policy_kwargs.") or (takes_any_name(learner) and "." not in name):
-            return "hyperparameters"
         if name in setting_names():
             raise ValueError(
                 f"{name} is an argument of the preset, and this stack is hand-built; "
                 f"vary one of {', '.join(dotted)}"
             )
+        if name.startswith("policy_kwargs.") or (takes_any_name(learner) and "." not in name):
+            return "hyperparameters"
         every = set(itertools.chain(*known.values()))
         raise ValueError(checks.unknown_name("setting to vary", name, every))
 
@@ -138,7 +155,7 @@ def _values(name: str, values: Any) -> list[Any]:
     texts = [text_of(value) for value in as_recorded({name: described(values)})[name]]
     if not texts or len(set(texts)) < len(texts):
         checks.refuse(f"the values of {name}", texts, "one or more, no two with the same name")
-    return [value.item() if isinstance(value, np.generic) else value for value in values]
+    return [v.tolist() if isinstance(v, np.generic | np.ndarray) else v for v in values]
 
 
 def _changes(base: Recipe, remove: list[str], add: list[AddLayer]) -> dict[str, Recipe]:
@@ -157,8 +174,6 @@ def _changes(base: Recipe, remove: list[str], add: list[AddLayer]) -> dict[str, 
 def _layer_argument(recipe: Recipe, name: str) -> tuple[str, str]:
     layer, _, argument = name.rpartition(".")
     owners = [k.name for k, given in recipe.layers if argument in given and layer in ("", k.name)]
-    if not owners:
-        raise ValueError(f"{name} cannot be varied, as a point of the sweep lacks its layer")
     if len(owners) > 1:
         options = " or ".join(f"{owner}.{argument}" for owner in owners)
         raise ValueError(f"several layers take {name}; vary {options}")

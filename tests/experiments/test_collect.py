@@ -138,3 +138,22 @@ def test_resuming_in_the_middle_of_a_stream(monkeypatch):
     assert len(list(minari.load_dataset("a-v0"))) == 7
     resumed = collected("a-v0", steps=300)
     assert [e.observations.tolist() for e in resumed] == [e.observations.tolist() for e in whole]
+
+
+def test_combined_datasets_keep_their_lakes_and_namespaces_exist():
+    parts = [collected(f"lab/icy/a-v{seed}", steps=30, seed=seed) for seed in (0, 1)]
+    assert minari.namespace.list_local_namespaces() == ["lab", "lab/icy"]
+    expected = [episode_blueprint(part, n) for part in parts for n in range(len(part))]
+    both = minari.combine_datasets(parts, "lab/both-v0")
+    assert [episode_blueprint(both, n) for n in range(len(both))] == expected
+    minari.delete_dataset("lab/icy/a-v0")
+    assert [episode_blueprint(both, n) for n in range(len(both))] == expected
+    with pytest.raises(KeyError, match="no episode 999"):
+        episode_blueprint(both, 999)
+
+
+def test_the_released_versions_episodes_come_out_again():
+    stored = minari.MinariDataset(FIXTURES / "v1" / "dataset-v0" / "data")
+    lake = {**LAKE, "regenerate_on_reset": 20, "max_episode_steps": 30}
+    fresh = collected("a-v0", lake, steps=20)
+    assert [e.actions.tolist() for e in fresh] == [e.actions.tolist() for e in stored]

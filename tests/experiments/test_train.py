@@ -96,3 +96,42 @@ def test_a_stopped_run_resumes_from_its_checkpoint(tmp_path):
     assert model.pfl_curve[: len(earlier)] == earlier != []
     steps = [int(row["steps"]) for row in rows(tmp_path / "curve.csv")]
     assert steps == sorted(set(steps))
+
+
+def test_it_takes_what_sb3_users_pass_and_leaves_no_log_folder(tmp_path, monkeypatch, no_pictures):
+    from stable_baselines3.common.policies import ActorCriticPolicy
+    from stable_baselines3.common.torch_layers import FlattenExtractor
+    from torch import nn
+
+    class Mine(ActorCriticPolicy):
+        pass
+
+    class Halved(FlattenExtractor):
+        def forward(self, observations):
+            return super().forward(observations) / 2
+
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    network = {"features_extractor_class": Halved, "activation_fn": nn.ELU}
+    given = {"learning_rate": lambda left: left / 50, "policy_kwargs": network}
+    score = train(tmp_path / "a", policy=Mine, hyperparameters=given, **SMALL)
+    assert train(tmp_path / "a", policy=Mine, hyperparameters=given, **SMALL) == score
+    model = load_model(tmp_path / "a")
+    assert (type(model.policy).__name__, model.policy.activation_fn) == ("Mine", nn.ELU)
+    assert type(model.policy.features_extractor).__name__ == "Halved"
+    assert model.lr_schedule(0.5) == 0.01
+    assert not list(temporary.glob("SB3-*"))
+
+    options = "--hyper learning_rate=lin_0.02 --hyper policy_kwargs.activation_fn=Tanh --steps 64"
+    arguments = ["train", "--out", str(tmp_path / "b"), "--test-maps", "2", *options.split()]
+    CliRunner().invoke(app, arguments, catch_exceptions=False)
+    model = load_model(tmp_path / "b")
+    assert (model.lr_schedule(0.5), model.policy.activation_fn) == (0.01, nn.Tanh)
+
+
+def test_stateful_layers_and_terrain_are_trained_and_scored_exactly(tmp_path, no_pictures):
+    lake = {"key_and_door": True, "coin_count": 1, "thin_ice_count": 1, "terrain": "rooms"}
+    score = train(tmp_path, lake, **SMALL)
+    env = make(map_seed=0, split="test", observation="egocentric", **lake)
+    assert score["exact"]
+    assert evaluate(load_model(tmp_path), env, 10).returns.mean() == pytest.approx(score["returns"])

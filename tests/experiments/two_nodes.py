@@ -1,0 +1,64 @@
+"""Runs a study on two Ray nodes of this machine, and kills one of them in the middle of a run.
+
+It is a process of its own, with the environment that keeps Ray on loopback. Each node works in a
+folder of its own, and the layer's file is gone before the first job is sent.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+import ray
+from ray.cluster_utils import Cluster
+
+from tests.experiments.studies import leaning, listening_addresses, study
+
+assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+ROOT = Path.cwd()
+
+
+def marking(make_env, seed, steps):
+    """Leaves a mark in its node's folder. On the doomed node it never ends."""
+    Path(f"run-{time.time_ns()}").touch()
+    if Path.cwd().name == "doomed":
+        time.sleep(600)
+    while not Path("../doomed/killed").exists():
+        time.sleep(0.05)
+    return leaning(make_env, seed, steps)
+
+
+def node_in(name, **arguments):
+    (ROOT / name).mkdir()
+    os.chdir(ROOT / name)
+    return cluster.add_node(resources={"TPU": 0}, object_store_memory=80 * 2**20, **arguments)
+
+
+def kill_once_busy(node):
+    while not list(ROOT.glob("doomed/run-*")):
+        time.sleep(0.05)
+    report["addresses"] = sorted(listening_addresses())
+    cluster.remove_node(node, allow_graceful=False)
+    (ROOT / "doomed" / "killed").touch()
+
+
+cluster, report = Cluster(), {}
+try:
+    node_in("head", include_dashboard=False)
+    doomed = node_in("doomed")
+    os.chdir(ROOT)
+    ray.init(cluster.address)
+    sys.path.append(str(ROOT))
+    import gusts
+
+    os.remove(gusts.__file__)
+    threading.Thread(target=kill_once_busy, args=(doomed,), daemon=True).start()
+    report["summary"] = study(
+        "study", add=[gusts.Wind], learner=marking, backend="ray", workers=None
+    )
+    Path("report.json").write_text(json.dumps(report))
+finally:
+    ray.shutdown()
+    cluster.shutdown()
