@@ -147,6 +147,39 @@ def shared(agents: int, **settings: Any) -> float:
     return rate(work)
 
 
+def scoring(exact: bool, **settings: Any) -> float:
+    """Lakes per second on which an untrained PPO is scored: by the oracle, or in 100 episodes."""
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    import pfl.oracle
+    import pfl.sb3
+
+    torch.set_num_threads(1)
+    env, envs = make("pfl", **settings), pfl.sb3.make_vec_env(100, 0, map_seed=0, **settings)
+    model = PPO("MlpPolicy", env, seed=0)
+    if exact:
+        return rate(lambda: len(pfl.oracle.evaluate(model, env, 1000).success))
+    return rate(lambda: len(evaluate_policy(model, envs, 100, False)) and 1)
+
+
+def scoring_memory(radius: int, fog: bool) -> float:
+    import pfl.oracle
+
+    env = pfl.wrappers.EgocentricObservation(make("pfl"), radius, fog)
+    pfl.oracle.evaluate(lambda _: 1, env, 1000, horizon=2 if fog else None)
+    return peak_megabytes()
+
+
+def scoring_time(side: int) -> float:
+    import pfl.oracle
+
+    env = make("pfl", width=side, height=side, observation="egocentric")
+    pfl.oracle.evaluate(lambda _: 1, make("pfl"))  # so that imports are not counted
+    return seconds(lambda: pfl.oracle.evaluate(lambda _: 1, env))
+
+
 def large_lake(side: int, corridor: bool) -> list[float]:
     """Seconds and added megabytes for the first reset."""
     import scipy.ndimage  # loaded now, so that imports are not counted

@@ -77,6 +77,13 @@ RATIOS: list[tuple[str, Case, str, Case, int | None]] = [
             ("SB3, 16 envs, egocentric, new lakes", LEARNING),
         )
     ),
+    (
+        "`oracle.evaluate`, lakes scored for a PPO",
+        case("scoring", exact=True, **LEARNING),
+        "`evaluate_policy`",
+        case("scoring", exact=False, **LEARNING),
+        None,
+    ),
     ("Shared 8×8 lake, 16 agents", case("shared", agents=16, **MIRRORS), *GYMNASIUM, 2),
     *(
         (f"Shared 32×32 lake, {n} agents", case("shared", agents=n, **CROWD), *GYMNASIUM, target)
@@ -150,6 +157,11 @@ def print_scale() -> None:
         "regenerations",
         count=10**6,
     )
+    for radius, fog in ((20, False), (16, True)):
+        label = f"`oracle.evaluate`, 1,000 lakes, egocentric radius {radius}" + ", fog" * fog
+        row(label, "{} MB peak", "scoring_memory", radius=radius, fog=fog)
+    for side in (100, 316):
+        row(f"`oracle.evaluate`, egocentric, {side}×{side}", "{} s", "scoring_time", side=side)
     if wanted(label := "Import and first reset"):
         ids = "pfl:Procedural-FrozenLake-v1", "FrozenLake-v1"
         ours, theirs = (measure(*case("startup", env_id=env_id)) for env_id in ids)

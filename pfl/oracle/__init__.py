@@ -1,9 +1,19 @@
 """Exact answers for any stack, from its tables: the best possible, and any policy's score."""
 
-from pfl.oracle._evaluate import Evaluation, evaluate
+from pfl.oracle._evaluate import evaluate
+from pfl.oracle._evaluation import Evaluation
 from pfl.oracle._expert import Expert, optimal_actions
 from pfl.oracle._horizon import best_success
 from pfl.oracle._picture import draw_policy
+from pfl.oracle._policies import WithMemory
 from pfl.oracle._policies import as_chances as as_chances
 
-__all__ = ["Evaluation", "Expert", "best_success", "draw_policy", "evaluate", "optimal_actions"]
+__all__ = [
+    "Evaluation",
+    "Expert",
+    "WithMemory",
+    "best_success",
+    "draw_policy",
+    "evaluate",
+    "optimal_actions",
+]

@@ -1,7 +1,10 @@
 """A policy's score on each of many lakes."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import gymnasium as gym
@@ -10,65 +13,34 @@ import numpy as np
 from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.grid import Array
-from pfl.core.limits import MAX_LAKE_NUMBER
+from pfl.core.limits import MAX_HORIZON, MAX_LAKE_NUMBER, MAX_SCORED_EPISODES, MAX_TEST_MAPS
 from pfl.core.solve.horizon import at_starts, best_values, paying_for_goals, policy_values
+from pfl.core.solve.routes import reachable
 from pfl.core.tables import Tables
-from pfl.core.view import View
 from pfl.core.world import World
-from pfl.core.wrapped import core_of, world_of
+from pfl.core.wrapped import core_of
+from pfl.oracle._evaluation import Evaluation
+from pfl.oracle._exact import (
+    NotMemoryless,
+    batch_size,
+    memoryless_chances,
+    policy_table,
+    values_per_view,
+)
 from pfl.oracle._expert import Expert
 from pfl.oracle._horizon import horizon_of
-from pfl.oracle._policies import Chances, as_chances
-from pfl.vector import VectorLakeEnv
+from pfl.oracle._policies import Chances, as_players
+from pfl.oracle._sampled import Episodes, LayerEpisodes, sampled_scores
+from pfl.oracle._wrapped import (
+    WrappedEpisodes,
+    Wrapper,
+    names_of,
+    only_observe,
+    world_and_wrappers,
+)
 
-_BATCH_TILES = 2**20  # observations x tiles, held at once
-_REPEATS = 256  # calls that a policy must answer alike to count as memoryless
-_WATCHERS = ("Monitor", "RecordEpisodeStatistics", "RecordVideo", "RenderCollection")
-
-
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """One entry per lake in each array. Returns are undiscounted, and under the time limit.
-
-    Attributes:
-        map_index: The lakes' numbers.
-        success: The chance of reaching a goal.
-        returns: The expected return.
-        best_success: The highest chance that any policy has, knowing the lake.
-        best_return: Likewise for the return.
-        redrawn: Each lake's `redrawn` flag.
-        exact: False if `success` and `returns` were sampled. The best scores are always exact.
-        method: How the scores were obtained, in words.
-    """
-
-    map_index: Array
-    success: Array
-    returns: Array
-    best_success: Array
-    best_return: Array
-    redrawn: Array
-    exact: bool
-    method: str
-
-    @property
-    def regret(self) -> Array:
-        return self.best_return - self.returns
-
-    def summary(self) -> dict[str, Any]:
-        """The means over the lakes, ready for JSON."""
-        names = ("success", "best_success", "returns", "best_return", "regret")
-        means = {name: float(getattr(self, name).mean()) for name in names}
-        return {"lakes": len(self.map_index), **means, "exact": self.exact, "method": self.method}
-
-    def __str__(self) -> str:
-        return (
-            "success {success:.1%} (best possible {best_success:.1%}), return {returns:.3f}, "
-            "regret {regret:.3f}, over {lakes} lakes; {method}"
-        ).format(**self.summary())
-
-
-class _NotMemoryless(Exception):
-    pass
+_MOST_SIDE_BY_SIDE, _MOST_COPIES = 4096, 256  # episodes; those that each need a copy of the stack
+_Z = 1.959964  # for 95%
 
 
 def evaluate(
@@ -80,118 +52,132 @@ def evaluate(
     deterministic: bool = False,
     episodes: int = 100,
     seed: int = 0,
+    sampled: bool = False,
 ) -> Evaluation:
-    """Scores a memoryless policy exactly, from the tables. `env` is left as it is.
+    """Scores a policy beside the best possible: exactly if it is memoryless, or else by playing.
+
+    Episodes are sampled where the policy has memory or answers at random, where the observation
+    has memory (fog, the last step), and behind another library's observation wrapper. Each begins
+    with nothing remembered. `env` is left as it is.
 
     Args:
         policy: A table of actions or of action probabilities, indexed by observation; a callable
-            that returns either for one observation; an `Expert` (itself, not inside a callable,
-            as it reads the env's own position); or an SB3 model.
+            that returns either for one observation, and is taken to have no memory; `WithMemory`
+            for one that has; an SB3 model, recurrent or not; or an `Expert` (itself, not inside
+            a callable, as it reads the env's own position).
         env: Any stack.
         maps: Lake numbers, or how many to take from lake 0 on. By default, the current lake.
         horizon: Overrides the env's time limit.
-        deterministic: Play each state's likeliest action. A DQN is always greedy.
-        episodes: Per lake, if the scores have to be sampled: when the observation has memory
-            (fog; every episode starts in full fog), or a callable answers at random.
+        deterministic: Play the likeliest action. A DQN is always greedy.
+        episodes: Per lake, if the scores are sampled.
         seed: Seeds that sampling.
+        sampled: Play episodes even where an exact score is possible.
     """
     core, horizon = core_of(env), horizon_of(env, horizon)
-    world, numbers = world_of(env, _WATCHERS), _lake_numbers(core, maps)
-    episodes, seed = checks.integer("episodes", episodes, 1), checks.integer("seed", seed)
-    chances = as_chances(policy, core.observation_space, deterministic)
-    why_sampled = None
-    if world.stack.observes_hidden and not isinstance(policy, Expert):
-        why_sampled = "the observation has memory (fog)"
-
-    if world.stack.reads_last_step and not isinstance(policy, Expert):
-        why_sampled = "the observation has memory (the last step)"
-
-    parts: list[tuple[Array, ...]] = []
-    for batch, lakes in world.batches(numbers):
-        goals_and_pay = paying_for_goals(lakes.tables), lakes.tables
-        if not why_sampled:
-            try:
-                table = policy_table(policy, chances, world, lakes.tables)
-                scores = [at_starts(policy_values(t, table, horizon), t) for t in goals_and_pay]
-            except _NotMemoryless:
-                why_sampled = "the policy gave different answers to one observation"
-        if why_sampled:
-            scores = _sample(
-                chances, world, batch, horizon, episodes, seed + len(parts) * world.batch_size
-            )
-        best = [at_starts(best_values(tables, horizon), tables) for tables in goals_and_pay]
-        parts.append((*scores, *best, lakes.redrawn > 0))
-    method = f"sampled, {episodes} episodes a lake, as {why_sampled}" if why_sampled else "exact"
-    success, returns, best_success, best_return, redrawn = map(
-        np.concatenate, zip(*parts, strict=True)
-    )
-    return Evaluation(
-        numbers, success, returns, best_success, best_return, redrawn, not why_sampled, method
-    )
-
-
-def policy_table(policy: Any, chances: Chances, world: World, tables: Tables) -> Array:
-    """(lake, state, canonical action) probabilities."""
+    (world, wrappers), numbers = world_and_wrappers(env), lake_numbers(core, maps)
+    episodes = checks.integer("episodes", episodes, 1, MAX_SCORED_EPISODES)
+    seed, sampled = checks.integer("seed", seed), checks.flag("sampled", sampled)
     if isinstance(policy, Expert):
-        table = np.eye(4)[policy._table(tables)]
+        if sampled or not only_observe(wrappers):
+            way_out = (
+                "leave out sampled" if sampled else f"take off {', '.join(names_of(wrappers))}"
+            )
+            raise ValueError(f"an Expert is scored from the tables only; {way_out}")
+        return _exact(policy, world, numbers, horizon)
+    if wrappers:
+        reason = f"the observation comes through {', '.join(names_of(wrappers))}"
+    elif sampled:
+        reason = "was asked"
     else:
-        table = np.zeros((*tables.tiles.shape, 4))
-        lakes, states = np.nonzero(~tables.terminal)
-        if not world.stack.observes:
-            seen = states if tables.observation is None else tables.observation[lakes, states]
-            distinct, inverse = np.unique(seen, return_inverse=True)
-            table[lakes, states] = _asked_twice(chances, distinct)[inverse]
+        try:
+            return _exact(memoryless_chances(policy, world, deterministic), world, numbers, horizon)
+        except NotMemoryless as error:
+            reason = str(error)
+
+    if horizon is None or horizon > MAX_HORIZON:
+        raise ValueError(
+            f"episodes have to be sampled, as {reason}, which needs a time limit of at most "
+            f"{MAX_HORIZON:,}; pass horizon"
+        )
+    if (total := len(numbers) * episodes) > MAX_SCORED_EPISODES:
+        checks.refuse("maps x episodes", total, f"at most {MAX_SCORED_EPISODES:,}")
+    new_player = as_players(policy, env.observation_space, deterministic)
+    generator, parts = np.random.default_rng(seed), []
+    play = partial(sampled_scores, episodes=episodes, horizon=horizon)
+    for batch, lakes in world.batches(numbers):
+        begin: Callable[[Array], Episodes]
+        if wrappers:
+            begin = partial(WrappedEpisodes, world, wrappers, batch, generator)
+            size = min(_MOST_COPIES, batch_size(_values_per_copy(world, wrappers)))
         else:
-            size = max(1, _BATCH_TILES // world.tiles)
-            for first in range(0, len(lakes), size):
-                rows, at = lakes[first : first + size], states[first : first + size]
-                seen = world.stack.observe(View(tables, rows, at))
-                table[rows, at] = _asked_twice(chances, seen)
-    return tables.by_canonical_action(table)
+            begin = partial(LayerEpisodes, world, lakes, generator)
+            size = min(_MOST_SIDE_BY_SIDE, batch_size(values_per_view(world, lakes.tables)))
+        scores = play(begin, new_player, generator, lakes=len(batch), side_by_side=size)
+        best = _success_and_return(partial(best_values, horizon=horizon), _in_reach(lakes.tables))
+        parts.append((*scores, *best, lakes.redrawn > 0))
+    success, returns, squares, *rest = map(np.concatenate, zip(*parts, strict=True))
+    variance = max(squares.mean() - returns.mean() ** 2, 0)
+    return Evaluation(
+        numbers,
+        success,
+        returns,
+        *rest,  # type: ignore[misc]
+        exact=False,
+        method=f"sampled, {episodes} episodes a lake, as {reason}",
+        success_interval=_wilson_interval(float(success.mean()), total),
+        returns_error=math.sqrt(variance / max(total - 1, 1)),
+    )
 
 
-def _asked_twice(chances: Chances, seen: Array) -> Array:
-    answers, again = chances(seen), np.arange(_REPEATS) % len(seen)
-    # On average, since a network's near-ties can round either way in a batch of another size.
-    if np.abs(chances(seen[again]) - answers[again]).sum() > 3:
-        raise _NotMemoryless
-    return answers
-
-
-def _sample(
-    chances: Chances, world: World, numbers: Array, horizon: int | None, episodes: int, seed: int
-) -> list[Array]:
-    if horizon is None:
-        raise ValueError("this policy has to be sampled, which needs a time limit; pass horizon")
-    world, generator = replace(world, time_limit=None), np.random.default_rng(seed)
-    lakes = np.repeat(numbers, episodes)
-    won, returns = np.zeros(len(lakes)), np.zeros(len(lakes))
-    size = max(1, _BATCH_TILES // world.tiles)
-    for first in range(0, len(lakes), size):
-        part = slice(first, first + size)
-        envs = VectorLakeEnv(world.pinned(), len(lakes[part]), "Disabled")
-        options = None if world.fixed else {"map_index": lakes[part]}
-        seen, _ = envs.reset(seed=int(generator.integers(2**62)), options=options)
-        playing, actions = np.ones(envs.num_envs, bool), np.zeros(envs.num_envs, np.int64)
-        for _ in range(horizon):
-            cuts = chances(seen[playing]).cumsum(axis=1)[:, :3]
-            actions[playing] = (generator.random((len(cuts), 1)) >= cuts).sum(axis=1)
-            seen, rewards, terminated, _, _ = envs.step(actions)
-            returns[part] += rewards
-            if not (playing := ~terminated).any():
-                break
-        won[part] = envs.on_goal
-    return [scores.reshape(-1, episodes).mean(axis=1) for scores in (won, returns)]
-
-
-def _lake_numbers(core: LakeEnv, maps: Any) -> Array:
+def lake_numbers(core: LakeEnv, maps: Any) -> Array:
     if maps is None:
         maps = [core.map_index]
     elif not isinstance(maps, Iterable):
-        maps = range(checks.integer("maps", maps, 1))
-    numbers = [checks.integer("each of maps", number, 0, MAX_LAKE_NUMBER) for number in maps]
-    if not numbers:
-        checks.refuse("maps", maps, "at least one lake number")
+        maps = range(checks.integer("maps", maps, 1, MAX_TEST_MAPS))
+    given = list(islice(maps, MAX_TEST_MAPS + 1))
+    if not 0 < len(given) <= MAX_TEST_MAPS:
+        checks.refuse("maps", maps, f"at least one lake number, and at most {MAX_TEST_MAPS:,}")
+    numbers = [checks.integer("each of maps", number, 0, MAX_LAKE_NUMBER) for number in given]
     if core.world.fixed and numbers != [0]:
         checks.refuse("maps", maps, "left out with a fixed_map, which is a single lake")
     return np.array(numbers, np.int64)
+
+
+def _exact(
+    player: Expert | Chances, world: World, numbers: Array, horizon: int | None
+) -> Evaluation:
+    parts = []
+    for _, lakes in world.batches(numbers):
+        tables = _in_reach(lakes.tables)
+        table = policy_table(player, world, lakes.tables if isinstance(player, Expert) else tables)
+        scores = _success_and_return(partial(policy_values, policy=table, horizon=horizon), tables)
+        best = _success_and_return(partial(best_values, horizon=horizon), tables)
+        parts.append((*scores, *best, lakes.redrawn > 0))
+    columns = map(np.concatenate, zip(*parts, strict=True))
+    return Evaluation(numbers, *columns, exact=True, method="exact")  # type: ignore[misc]
+
+
+def _in_reach(tables: Tables) -> Tables:
+    """Many states of a lake with modes never occur. As terminal ones, they cost nothing."""
+    if tables.modes == 1:
+        return tables
+    return replace(tables, terminal=tables.terminal | ~reachable(tables))
+
+
+def _success_and_return(values: Callable[[Tables], Array], tables: Tables) -> tuple[Array, Array]:
+    goals = paying_for_goals(tables)
+    success = at_starts(values(goals), tables)
+    return success, success if goals is tables else at_starts(values(tables), tables)
+
+
+def _values_per_copy(world: World, wrappers: Sequence[Wrapper]) -> int:
+    space = wrappers[-1].observation_space
+    parts = space.values() if isinstance(space, gym.spaces.Dict) else [space]
+    return world.states + sum(math.prod(part.shape or ()) for part in parts)
+
+
+def _wilson_interval(share: float, count: int) -> tuple[float, float]:
+    """It has a width at 0% and 100% too. Lakes that differ make it wider than it need be."""
+    middle = (count * share + _Z**2 / 2) / (count + _Z**2)
+    reach = _Z * math.sqrt(count * share * (1 - share) + _Z**2 / 4) / (count + _Z**2)
+    return max(0.0, min(share, middle - reach)), min(1.0, max(share, middle + reach))

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 
 from pfl.core import checks
+from pfl.core.limits import MAX_HORIZON
 from pfl.core.solve.horizon import best_chances
 from pfl.core.wrapped import core_of, time_limit
 
@@ -18,4 +19,6 @@ def best_success(env: gym.Env[Any, Any], horizon: int | None = None) -> float:
 
 
 def horizon_of(env: gym.Env[Any, Any], horizon: int | None) -> int | None:
-    return time_limit(env) if horizon is None else checks.integer("horizon", horizon)
+    if horizon is None:
+        return time_limit(env)
+    return checks.integer("horizon", horizon, 0, MAX_HORIZON)

@@ -9,10 +9,10 @@ import numpy as np
 from pfl.core.grid import Array
 from pfl.core.solve.horizon import policy_values
 from pfl.core.wrapped import core_of
-from pfl.oracle._evaluate import _NotMemoryless, policy_table
+from pfl.oracle._exact import NotMemoryless, memoryless_chances, policy_table
 from pfl.oracle._expert import Expert
 from pfl.oracle._horizon import horizon_of
-from pfl.oracle._policies import as_chances
+from pfl.oracle._wrapped import foreign_wrappers, names_of
 from pfl.rendering import to_rgb
 
 _HEADINGS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])  # (x, y) per direction
@@ -33,14 +33,13 @@ def draw_policy(env: gym.Env[Any, Any], policy: Any = None, horizon: int | None 
     core = core_of(env)
     lake, player = core.lake, Expert(env) if policy is None else policy
     try:
-        if core.world.stack.observes_hidden and not isinstance(player, Expert):
-            raise _NotMemoryless
-        chances = as_chances(player, core.observation_space, deterministic=False)
-        table = policy_table(player, chances, core.world, lake.tables)
-    except _NotMemoryless:
-        raise ValueError(
-            "a policy with memory or hidden randomness has no single picture"
-        ) from None
+        if not isinstance(player, Expert):
+            if names := names_of(foreign_wrappers(env)):
+                raise NotMemoryless(f"its observation comes through {', '.join(names)}")
+            player = memoryless_chances(player, core.world)
+        table = policy_table(player, core.world, lake.tables)
+    except NotMemoryless as reason:
+        raise ValueError(f"there is no single picture of this policy, as {reason}") from None
     if policy is None:
         values = core.compute_q_table().max(axis=1)
     else:

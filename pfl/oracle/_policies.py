@@ -1,6 +1,7 @@
 """Whatever a user calls a policy, as a function from observations to action probabilities."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -9,44 +10,172 @@ import numpy as np
 from pfl.core import checks
 from pfl.core.grid import Array
 
-Chances = Callable[[Array], Array]  # (n, ...) observations -> (n, 4), in the agent's action order
+# Observations are an (n, ...) array, or a list where another library's wrapper made them.
+Chances = Callable[[Any], Array]  # observations -> (n, 4), in the agent's action order
+Player = Callable[[Any, Array], Array]  # the same, given which episodes of a batch they are from
 _ONE_HOT = np.eye(4)
 
 
+@dataclass(frozen=True)
+class WithMemory:
+    """Says that a policy remembers: `evaluate(WithMemory(MyAgent), env)`.
+
+    Attributes:
+        new_agent: Called with no arguments for each episode. It returns a new callable, which gets
+            that episode's observations in order, and answers with an action or 4 probabilities.
+    """
+
+    new_agent: Callable[[], Callable[[Any], Any]]
+
+    def __post_init__(self) -> None:
+        if not callable(self.new_agent):
+            checks.refuse("new_agent", self.new_agent, "a class or function that makes an agent")
+
+
+def has_memory(policy: Any, space: gym.Space[Any]) -> bool:
+    """Whether it says so, or returns a state from `predict`, as SB3's recurrent models do."""
+    if not hasattr(policy, "predict"):
+        return isinstance(policy, WithMemory)
+    if hasattr(_network(policy), "get_distribution"):
+        return hasattr(_network(policy), "lstm_actor")
+    blank = gym.vector.utils.create_empty_array(space, 1)
+    return policy.predict(blank, deterministic=True)[1] is not None
+
+
 def as_chances(policy: Any, space: gym.Space[Any], deterministic: bool) -> Chances:
+    """For a policy without memory."""
+    if has_memory(policy, space):
+        raise ValueError("this policy has memory, and only a memoryless one can be used here")
     if hasattr(policy, "predict"):
-        chances = _from_model(policy, deterministic)
-    elif callable(policy):
-        chances = _from_callable(policy)
-    else:
-        chances = _from_table(policy, space)
-    return (lambda seen: _ONE_HOT[chances(seen).argmax(axis=1)]) if deterministic else chances
+        return _from_model(policy, deterministic)
+    chances = _from_callable(policy) if callable(policy) else _from_table(policy, space)
+    return _likeliest(chances) if deterministic else chances
+
+
+def as_players(policy: Any, space: gym.Space[Any], deterministic: bool) -> Callable[[int], Player]:
+    """Gives a player for so many new episodes. Episodes may drop out of its calls, for good."""
+    if not has_memory(policy, space):
+        chances = as_chances(policy, space, deterministic)
+        return lambda count: lambda seen, episodes: chances(seen)
+    if not isinstance(policy, WithMemory) and not hasattr(_network(policy), "lstm_actor"):
+        return lambda count: _from_stateful_model(policy, count, deterministic)
+
+    def new_player(count: int) -> Player:
+        player = (_from_agents if isinstance(policy, WithMemory) else _from_lstm)(policy, count)
+        return _likeliest(player) if deterministic else player
+
+    return new_player
+
+
+def _likeliest(chances: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *arguments: _ONE_HOT[chances(*arguments).argmax(axis=1)]
+
+
+def _network(model: Any) -> Any:
+    return getattr(model, "policy", model)
 
 
 def _from_model(model: Any, deterministic: bool) -> Chances:
-    network = getattr(model, "policy", model)
+    network = _network(model)
     if deterministic or not hasattr(network, "get_distribution"):
-        return lambda seen: _ONE_HOT[model.predict(seen, deterministic=True)[0]]
+        return lambda seen: _ONE_HOT[model.predict(_stacked(seen), deterministic=True)[0]]
+    network.set_training_mode(False)
 
-    def chances(seen: Array) -> Array:
+    def chances(seen: Any) -> Array:
         import torch
 
-        network.set_training_mode(False)
         with torch.no_grad():
-            distribution = network.get_distribution(network.obs_to_tensor(seen)[0]).distribution
-        return distribution.logits.double().softmax(-1).cpu().numpy()
+            return _softmax(network.get_distribution(network.obs_to_tensor(_stacked(seen))[0]))
 
     return chances
 
 
-def _from_callable(policy: Callable[[Any], Any]) -> Chances:
-    def one(observation: Any) -> Array:
-        answer = policy(observation)
-        if np.ndim(answer) == 0:
-            return _ONE_HOT[checks.action(answer, "the policy's action")]
-        return _probabilities(np.asarray(answer), (4,), "an action, or 4 probabilities")
+def _from_lstm(model: Any, count: int) -> Player:
+    import torch
 
-    return lambda seen: np.array([one(o) for o in (seen.tolist() if seen.ndim == 1 else seen)])
+    network = _network(model)
+    network.set_training_mode(False)
+    layers, _, size = network.lstm_hidden_state_shape
+    memory = torch.zeros((2, layers, count, size), device=network.device)  # hidden and cell
+
+    def player(seen: Any, episodes: Array) -> Array:
+        observations, rows = network.obs_to_tensor(_stacked(seen))[0], torch.tensor(episodes)
+        no_resets = torch.zeros(len(rows), device=network.device)
+        with torch.no_grad():
+            answer, after = network.get_distribution(
+                observations, tuple(memory[:, :, rows]), no_resets
+            )
+        memory[:, :, rows] = torch.stack(after)
+        return _softmax(answer)
+
+    return player
+
+
+def _from_stateful_model(model: Any, count: int, deterministic: bool) -> Player:
+    """Only the model knows the axes of its state, so finished episodes stay in the batch."""
+    latest: list[Any] = [None] * count
+    state = None
+
+    def player(seen: Any, episodes: Array) -> Array:
+        nonlocal state
+        for episode, observation in zip(episodes.tolist(), seen, strict=True):
+            latest[episode] = observation
+        starting = np.full(count, state is None)
+        actions, state = model.predict(
+            _stacked(latest), state=state, episode_start=starting, deterministic=deterministic
+        )
+        return _ONE_HOT[np.asarray(actions)[episodes]]
+
+    return player
+
+
+def _softmax(answer: Any) -> Array:
+    return answer.distribution.logits.double().softmax(-1).cpu().numpy()
+
+
+def _stacked(seen: Any) -> Any:
+    if isinstance(seen[0], dict):
+        return {key: _stacked([one[key] for one in seen]) for key in seen[0]}
+    return np.asarray(seen)
+
+
+def _from_callable(policy: Callable[[Any], Any]) -> Chances:
+    return lambda seen: _answers(map(policy, _one_by_one(seen)), len(seen))
+
+
+def _from_agents(policy: WithMemory, count: int) -> Player:
+    agents = [policy.new_agent() for _ in range(count)]
+    if not callable(agents[0]):
+        checks.refuse("what new_agent returns", agents[0], "a callable, which takes an observation")
+    if len({id(getattr(agent, "__self__", agent)) for agent in agents}) < count:
+        raise ValueError(
+            "new_agent returned one agent twice, but episodes are played side by side and each "
+            "needs its own; return a new one, or a copy.deepcopy of it"
+        )
+
+    def player(seen: Any, episodes: Array) -> Array:
+        pairs = zip(episodes.tolist(), _one_by_one(seen), strict=True)
+        return _answers((agents[episode](one) for episode, one in pairs), len(episodes))
+
+    return player
+
+
+def _one_by_one(seen: Any) -> Iterable[Any]:
+    return seen.tolist() if isinstance(seen, np.ndarray) and seen.ndim == 1 else seen
+
+
+def _answers(answers: Iterable[Any], count: int) -> Array:
+    chances, allowed = np.zeros((count, 4)), "an action, or 4 probabilities"
+    for row, answer in enumerate(answers):
+        if type(answer) is int or (array := np.asarray(answer)).ndim == 0:
+            chances[row, checks.action(answer, "the policy's action")] = 1
+        elif array.shape == (4,) and array.dtype.kind in "iuf":
+            chances[row] = array
+        else:
+            checks.refuse("the policy's answer", answer, allowed)
+    if not (valid := _are_chances(chances)).all():
+        checks.refuse("the policy's answer", chances[valid.argmin()].tolist(), allowed)
+    return chances / chances.sum(axis=1, keepdims=True)
 
 
 def _from_table(policy: Any, space: gym.Space[Any]) -> Chances:
@@ -55,18 +184,13 @@ def _from_table(policy: Any, space: gym.Space[Any]) -> Chances:
     table, count = np.asarray(policy), int(space.n)
     if table.shape == (count,) and table.dtype.kind in "iu" and not (table.astype(int) & ~3).any():
         table = _ONE_HOT[table]
-    allowed = f"{count} actions, ({count}, 4) probabilities, a callable or an SB3 model"
-    table = _probabilities(table, (count, 4), allowed + " (for Q values, pass their argmax)")
-    return lambda seen: table[seen]
+    if not (table.shape == (count, 4) and table.dtype.kind in "iuf" and _are_chances(table).all()):
+        allowed = f"{count} actions, ({count}, 4) probabilities, a callable or an SB3 model"
+        checks.refuse("the policy", table, allowed + " (for Q values, pass their argmax)")
+    table = table.astype(np.float64)
+    table /= table.sum(axis=1, keepdims=True)
+    return lambda seen: table.take(seen, axis=0)
 
 
-def _probabilities(array: Array, shape: tuple[int, ...], allowed: str) -> Array:
-    if not (
-        array.shape == shape
-        and array.dtype.kind in "iuf"
-        and array.min() >= 0
-        and np.allclose(array.sum(axis=-1), 1, atol=1e-5)
-    ):
-        checks.refuse("the policy", array, allowed)
-    array = array.astype(np.float64)
-    return array / array.sum(axis=-1, keepdims=True)
+def _are_chances(rows: Array) -> Array:
+    return (rows.min(axis=1) >= 0) & (np.abs(rows.sum(axis=1) - 1) <= 2e-5)

@@ -1,23 +1,33 @@
-"""Undiscounted values under a time limit, by backward induction."""
+"""Undiscounted values under a time limit, by backward induction on a sparse matrix."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from pfl.core.grid import GOAL, Array
-from pfl.core.solve.mdp import Mdp, on_nodes, on_states
+from pfl.core.limits import MAX_HORIZON
 from pfl.core.solve.q_star import q_star
 from pfl.core.tables import Tables
 
-_MAX_SWEEPS = 100_000
+_MAX_SWEEPS = 100_000  # without a time limit
+_CHECK_EVERY = 8  # sweeps between looks at which lakes have settled
+_WORTH_DROPPING = 2048  # nodes
 
 
 def paying_for_goals(tables: Tables) -> Tables:
-    """The same lakes, where the return is 1 for reaching a goal and 0 otherwise."""
+    """The same lakes, where the return is 1 for reaching a goal and 0 otherwise.
+
+    That is `tables` itself if it already pays so.
+    """
     goals = tables.tiles == GOAL
     reward, terminal = goals.astype(np.float64), tables.terminal | goals
+    same = np.array_equal(reward, tables.reward) and np.array_equal(terminal, tables.terminal)
+    if same and tables.move_reward is None:
+        return tables
     return replace(tables, reward=reward, terminal=terminal, move_reward=None)
 
 
@@ -35,44 +45,119 @@ def best_values(tables: Tables, horizon: int | None) -> Array:
     """(lake, state) highest expected return within `horizon` steps."""
     if horizon is None:
         return q_star(tables, 1.0).max(axis=2)
-    mdp = _mdp(tables)
-    return _last(_sweeps(lambda values: mdp.backup(values).max(axis=0), mdp, horizon), tables)
+    return _values(_Backup.of(tables), tables, horizon)
 
 
 def best_action_values(tables: Tables, horizon: int) -> Iterator[Array]:
     """(lake, state, agent's action) values with 1, 2, ... steps left, until they stop changing."""
-    mdp = _mdp(tables)
-    for values in _sweeps(lambda values: mdp.backup(values).max(axis=0), mdp, horizon - 1):
-        q = on_states(np.moveaxis(mdp.backup(values), 0, 2), ~tables.terminal)
-        yield tables.by_agent_action(q)
+    backup = _Backup.of(tables)
+    values = np.zeros(len(backup.places))
+    for _ in range(max(horizon, 1)):
+        by_action, q = backup.by_choice(values), np.zeros((tables.tiles.size, 4))
+        q[backup.places] = by_action.T
+        yield tables.by_agent_action(q.reshape(*tables.tiles.shape, 4))
+        values, before = by_action.max(axis=0), values
+        if np.array_equal(values, before):
+            return
 
 
 def policy_values(tables: Tables, policy: Array, horizon: int | None) -> Array:
     """(lake, state) expected return of a (lake, state, canonical action) policy."""
-    mdp = _mdp(tables)
-    chances = np.moveaxis(on_nodes(policy, ~tables.terminal, mdp.pay.shape[2]), 2, 0)
-    if mdp.slip is not None:
-        chances = (chances[:, None] * mdp.slip).sum(axis=0)  # per direction, not per action
-    pay = (chances * mdp.pay).sum(axis=0)
-    sweeps = _sweeps(lambda v: pay + (chances * mdp.following(v)).sum(axis=0), mdp, horizon)
-    return _last(sweeps, tables)
+    return _values(_Backup.of(tables, policy), tables, horizon)
 
 
-def _mdp(tables: Tables) -> Mdp:
-    return Mdp.of(tables, int((~tables.terminal).sum(axis=1).max()) + 1, gamma=1.0)
+@dataclass(eq=False)
+class _Backup:
+    """One step back in time. The nodes are the non-terminal states of all lakes, in order."""
+
+    places: Array  # (node,) in the flat tables
+    moves: Any  # sparse (choice x node, node) chances
+    pay: Array  # (choice, node)
+
+    @classmethod
+    def of(cls, tables: Tables, policy: Array | None = None) -> _Backup:
+        """The choices are the four actions, or only to follow `policy`."""
+        live, states = ~tables.terminal.ravel(), tables.tiles.shape[1]
+        places = np.flatnonzero(live)
+        ends = tables.next_state.reshape(-1, 4).take(places, axis=0)
+        ends = ends + (places - places % states)[:, None]
+        pay = tables.reward.take(ends)  # (node, direction)
+        if tables.move_reward is not None:
+            pay += tables.move_reward.reshape(-1, 4).take(places, axis=0)
+
+        chances = _direction_chances(tables, places, policy)
+        used = np.flatnonzero((chances > 0) & live.take(ends))
+        columns = _numbered(live).take(ends.take(used, mode="wrap"))
+        moves = _matrix(chances.take(used), used >> 2, columns, chances.shape[:2])
+        return cls(places, moves, _over_directions(chances * pay))
+
+    def by_choice(self, values: Array) -> Array:
+        """(node,) values -> (choice, node) values, one step earlier."""
+        earlier: Array = np.reshape(self.moves @ values, self.pay.shape)
+        earlier += self.pay
+        return earlier
+
+    def earlier(self, values: Array) -> Array:
+        by_choice = self.by_choice(values)
+        return by_choice[0] if len(by_choice) == 1 else by_choice.max(axis=0)
+
+    def subset(self, kept: Array) -> _Backup:
+        """Some whole lakes, by a mask of their nodes."""
+        moves, pay = self.moves, self.pay.compress(kept, axis=1)
+        used = np.flatnonzero(kept.take(moves.col))
+        rows = _numbered(np.tile(kept, len(pay))).take(moves.row.take(used))
+        columns = _numbered(kept).take(moves.col.take(used))
+        matrix = _matrix(moves.data.take(used), rows, columns, pay.shape)
+        return _Backup(self.places[kept], matrix, pay)
 
 
-def _sweeps(earlier: Callable[[Array], Array], mdp: Mdp, horizon: int | None) -> Iterator[Array]:
-    """(lake, node) values with 0, 1, ... steps left."""
-    yield (values := np.zeros(mdp.pay.shape[1:]))
-    for _ in range(_MAX_SWEEPS if horizon is None else horizon):
-        values, before = earlier(values), values
-        yield values
-        if np.abs(values - before).max() <= (1e-15 if horizon is None else 0):
-            return
-    if horizon is None:
-        raise ValueError("the return does not settle without a time limit; pass horizon")
+def _matrix(chances: Array, rows: Array, columns: Array, shape: tuple[int, ...]) -> Any:
+    """On rows this short and uneven, COO multiplies three times as fast as CSR."""
+    from scipy.sparse import coo_array
+
+    choices, nodes = shape
+    return coo_array((chances, (rows.astype(np.int32), columns)), (choices * nodes, nodes))
 
 
-def _last(sweeps: Iterator[Array], tables: Tables) -> Array:
-    return on_states(deque(sweeps, maxlen=1)[0], ~tables.terminal)
+def _numbered(mask: Array) -> Array:
+    """Each true entry's place among the true ones."""
+    return np.cumsum(mask, dtype=np.int32) - np.int32(1)
+
+
+def _direction_chances(tables: Tables, places: Array, policy: Array | None) -> Array:
+    """(choice, node, direction)."""
+    if policy is None:
+        return np.ascontiguousarray(tables.chances(places).swapaxes(0, 1))
+    chances = policy.reshape(-1, 4).take(places, axis=0)
+    if tables.slip.is_random:
+        chances = np.einsum("na,nad->nd", chances, tables.chances(places))
+    return chances[None]
+
+
+def _over_directions(terms: Array) -> Array:
+    """`sum(axis=-1)`, which is slow on so short an axis."""
+    return terms[..., 0] + terms[..., 1] + terms[..., 2] + terms[..., 3]
+
+
+def _values(backup: _Backup, tables: Tables, horizon: int | None) -> Array:
+    """(lake, state). Lakes whose values have stopped changing drop out of the sweeps."""
+    result, values = np.zeros(tables.tiles.shape), np.zeros(len(backup.places))
+    sweeps = _MAX_SWEEPS if horizon is None else min(horizon, MAX_HORIZON)
+    for sweep in range(1, sweeps + 1):
+        values, before = backup.earlier(values), values
+        if sweep % _CHECK_EVERY:
+            continue
+        changed = np.abs(values - before) > (1e-15 if horizon is None else 0)
+        if not changed.any():
+            break
+        if len(result) > 1 and len(values) > _WORTH_DROPPING:
+            lakes, unsettled = backup.places // result.shape[1], np.zeros(len(result), bool)
+            unsettled[lakes[changed]] = True
+            if (kept := unsettled[lakes]).mean() < 0.5:
+                result.put(backup.places, values)
+                backup, values = backup.subset(kept), values[kept]
+    else:
+        if sweeps != horizon:
+            raise ValueError(f"the return does not settle within {sweeps:,} steps; pass horizon")
+    result.put(backup.places, values)
+    return result

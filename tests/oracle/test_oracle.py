@@ -1,9 +1,14 @@
+import itertools
+import tracemalloc
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.envs.toy_text.frozen_lake import MAPS
 
 from pfl.oracle import Expert, best_success, draw_policy, evaluate, optimal_actions
+from pfl.wrappers import EgocentricObservation
+from tests.oracle.plain import monte_carlo
 from tests.support import EVERYTHING, lakes, make, plain_backup, plain_hops, stack
 
 
@@ -42,18 +47,6 @@ def test_the_expert_achieves_q_star_at_gamma_one_on_slippery_lakes():
     assert result.success.min() < 0.9
 
 
-def monte_carlo(env, act, number, episodes=3000):
-    env.reset(seed=0, options={"map_index": number})
-    outcomes = []
-    for _ in range(episodes):
-        observation, total, ended = env.reset(seed=len(outcomes))[0], 0, False
-        while not ended:
-            observation, reward, terminated, truncated, _ = env.step(act(observation))
-            total, ended = total + reward, terminated or truncated
-        outcomes.append((env.unwrapped.desc.flat[env.unwrapped.s] == b"G", total))
-    return np.mean(outcomes, axis=0)
-
-
 def test_exact_scores_agree_with_sampled_ones():
     env = make(**EVERYTHING, start_pos_prob=0.1, min_hops=2, max_episode_steps=12)
     generator = np.random.default_rng(0)
@@ -61,7 +54,7 @@ def test_exact_scores_agree_with_sampled_ones():
     result = evaluate(table, env, [3, 8])
     assert (result.exact, env.unwrapped.map_index) == (True, 0)
     for row, number in enumerate(result.map_index):
-        sampled = monte_carlo(env, lambda seen: generator.choice(4, p=table[seen]), number)
+        sampled = monte_carlo(env, lambda: lambda seen: table[seen], number, 3000)
         assert (result.success[row], result.returns[row]) == pytest.approx(sampled, abs=0.03)
         values = np.zeros(64)
         for _ in range(12):
@@ -86,10 +79,10 @@ def test_callables_on_planes_and_sampling_under_fog(fog):
     env = make(
         map_seed=0, mirror_prob=0.2, observation="egocentric", observe_fog=fog, max_episode_steps=10
     )
-    result, generator = evaluate(towards_goal, env, [1], episodes=2000), np.random.default_rng(0)
+    result = evaluate(towards_goal, env, [1], episodes=2000)
     assert result.exact is not fog
     assert ("sampled" in str(result) and "fog" in result.method) is fog
-    sampled = monte_carlo(env, lambda seen: generator.choice(4, p=towards_goal(seen)), 1, 1500)
+    sampled = monte_carlo(env, lambda: towards_goal, 1, 1500)
     assert result.success[0] == pytest.approx(sampled[0], abs=0.045)
 
 
@@ -109,7 +102,7 @@ def test_a_callable_that_samples_is_not_mistaken_for_a_table():
         (lambda _: 7, make(), 1, "action"),
         (np.zeros(64, int), make(observation="grid"), 1, "index observations"),
         (np.zeros(2, int), make(fixed_map=["SG"]), 5, "fixed_map"),
-        (np.zeros(64, int), gym.wrappers.FrameStackObservation(make(), 2), 1, "FrameStack"),
+        (np.zeros(64, int), gym.wrappers.FrameStackObservation(make(), 2), 1, "index observ"),
         (np.zeros(64, int), make(), [], "at least one"),
         (np.zeros(64, int), gym.wrappers.TransformReward(make(), abs), 1, "TransformReward"),
     ],
@@ -119,8 +112,36 @@ def test_what_cannot_be_scored_is_refused(policy, env, maps, message):
         evaluate(policy, env, maps)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"maps": 10**12}, "maps must be .* 1,?000,?000"),
+        ({"maps": itertools.count()}, "at most 1,000,000"),
+        ({"episodes": 10**12}, "episodes"),
+        ({"horizon": 10**12}, "horizon"),
+        ({"maps": 10**5, "episodes": 10**5, "sampled": True}, "maps x episodes"),
+        ({"sampled": "no"}, "sampled"),
+    ],
+)
+def test_sizes_have_limits(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        evaluate(np.zeros(64, int), make(), **arguments)
+
+
+@pytest.mark.parametrize(("radius", "fog"), [(20, False), (16, True)])
+def test_wide_observations_are_scored_in_bounded_memory(radius, fog):
+    env = EgocentricObservation(make(map_seed=0), radius, fog)
+    tracemalloc.start()
+    evaluate(lambda _: 0, env, 60, horizon=2, episodes=25)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30e6  # all observations at once would take over 50 MB
+
+
 def test_the_picture_shows_the_policy():
     env = stack(["Wind"], max_episode_steps=20)
     pictures = [draw_policy(env, policy) for policy in (None, np.zeros(64, int), np.ones(64, int))]
     assert {picture.shape for picture in pictures} == {(512, 512, 3)}
     assert len({picture.tobytes() for picture in pictures}) == 3
+    with pytest.raises(ValueError, match="no single picture .*fog"):
+        draw_policy(make(observation="grid", observe_fog=True), lambda _: 0)
