@@ -2,6 +2,10 @@
 
 MAX_REPLY_LENGTH = 1_000_000  # characters
 MAX_TASKS = 200_000  # per file
+MAX_FILE_TILES = 2**26  # over a file's boards
+MAX_FILE_LINES = 2**22
+MAX_COLUMNS = 4096
+MAX_CSV_ROW = 2**20  # characters
 MAX_TASK_SIDE = 128
 MAX_TASK_STEPS = 10_000
 MAX_SUITE_TRAINING = 20_000  # tasks

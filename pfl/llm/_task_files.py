@@ -2,13 +2,13 @@
 
 import csv
 import filecmp
-import io
 import json
 import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +25,13 @@ from pfl.llm._columns import (
     filled_columns,
     ignored_rules,
 )
-from pfl.llm._limits import MAX_TASKS
+from pfl.llm._limits import MAX_COLUMNS, MAX_CSV_ROW, MAX_FILE_LINES, MAX_FILE_TILES, MAX_TASKS
 from pfl.llm._task import Task, task_of
 
 Rows = Iterator[tuple[str, Any]]  # (where in the file, row)
 
 _HEADER_WITHIN = 50  # lines
+_RATE = "slippery_success_rate"
 _TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES // 2**20} MiB"
 
 
@@ -44,16 +45,21 @@ def read_tasks(path: str | os.PathLike[str], limit: int | None = None) -> list[T
         raise ValueError(f"{path} is a folder; give a task file, such as {path / 'test.jsonl'}")
     if path.suffix.lower() not in _READERS:
         raise ValueError(f"{path}: a task file's name must end in {', '.join(_READERS)}")
-    limit = None if limit is None else min(checks.integer("limit", limit), MAX_TASKS + 1)
+    rows_of = _READERS[path.suffix.lower()]
+    limit = MAX_TASKS + 1 if limit is None else checks.integer("limit", limit)
+    may_overflow = limit > MAX_TASKS and path.stat().st_size > MAX_TASKS
+    if may_overflow and any(islice(rows_of(path), MAX_TASKS, None)):  # Counting is the quick part.
+        raise ValueError(f"{path} has more than the limit of {MAX_TASKS:,} tasks")
     tasks: list[Task] = []
     ignored: dict[str, str] = {}
-    for place, row in islice(_READERS[path.suffix.lower()](path), limit):
-        if len(tasks) == MAX_TASKS:
-            raise ValueError(f"{path} has more than the limit of {MAX_TASKS:,} tasks")
+    tiles = 0
+    for place, row in islice(rows_of(path), min(limit, MAX_TASKS)):
         try:
             tasks.append(task_of(given := filled_columns(row)))
             if not LAKE_COLUMNS & given.keys():
                 raise ValueError("this is no task: it needs a board, or seed, size and p")
+            if (tiles := tiles + sum(map(len, tasks[-1].board))) > MAX_FILE_TILES:
+                raise ValueError(f"the boards pass the limit of {MAX_FILE_TILES:,} tiles in all")
         except ValueError as error:
             raise ValueError(f"{path}: {place}: {error}") from None
         ignored = dict.fromkeys(ignored_rules(given), place) | ignored
@@ -91,6 +97,8 @@ def table_rows(tasks: Iterable[Task]) -> list[dict[str, Any]]:
     """Flat rows that all have the same columns."""
     rows = [task.to_row(flat=True) for task in tasks]
     columns = dict.fromkeys(name for row in rows for name in row)
+    if any(isinstance(row.get(_RATE), list) for row in rows):  # A column has one type.
+        rows = [row | {_RATE: json.dumps(row[_RATE])} if _RATE in row else row for row in rows]
     return [columns | row for row in rows]
 
 
@@ -102,12 +110,19 @@ def _write_parquet(tasks: Iterable[Task], path: Path) -> None:
     parquet.write_table(pyarrow.Table.from_pylist(table_rows(tasks)), path)
 
 
+def _lines(text: str, path: Path) -> Iterator[str]:
+    """One at a time: a list of short lines takes thirty times the room of their text."""
+    if text.count("\n") > MAX_FILE_LINES:
+        raise ValueError(f"{path} has more than the limit of {MAX_FILE_LINES:,} lines")
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
 def _json_rows(path: Path) -> Rows:
     """One row per line, or one list of rows: people save either under both suffixes."""
     text = read_text(path)
     lines = (
         (number, line)
-        for number, raw in enumerate(io.StringIO(text), 1)
+        for number, raw in enumerate(_lines(text, path), 1)
         if (line := raw.strip()) and not line.startswith(("#", "//"))
     )
     for count, (number, line) in enumerate(lines):
@@ -124,9 +139,19 @@ def _json_rows(path: Path) -> Rows:
 
 
 def _csv_rows(path: Path) -> Rows:
-    lines = io.StringIO(read_text(path)).readlines()
-    skipped, delimiter = _find_header(lines, path)
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    lines, row_length = _lines(read_text(path), path), 0
+    top = list(islice(lines, _HEADER_WITHIN))
+    skipped, delimiter = _find_header([line[:MAX_CSV_ROW] for line in top], path)
+
+    def bounded() -> Iterator[str]:
+        nonlocal row_length
+        for number, line in enumerate(chain(top[skipped:], lines), skipped + 1):
+            if (row_length := row_length + len(line)) > MAX_CSV_ROW:
+                limit = f"the limit of {MAX_CSV_ROW:,} characters"
+                raise ValueError(f"{path}: line {number}: the row is longer than {limit}")
+            yield line
+
+    reader = csv.reader(bounded(), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         names = [_column_name(cell) for cell in next(reader)]
         for name in DEFINING_COLUMNS | LAKE_COLUMNS | NEW_SETTINGS - {"terrain"}:
@@ -134,6 +159,7 @@ def _csv_rows(path: Path) -> Rows:
                 raise csv.Error(f"the column {name!r} is given twice")
         named = max(index for index, name in enumerate(names) if name) + 1
         for cells in reader:
+            row_length = 0
             if not "".join(cells).strip() or _is_comment(cells, names[:named]):
                 continue
             if len(cells) < named or "".join(cells[named:]).strip():
@@ -155,11 +181,11 @@ def _is_comment(cells: list[str], names: list[str]) -> bool:
         return True
     if re.fullmatch(r"# ?\d+", first):
         return False
-    try:
-        task_of(filled_columns(dict(zip(names, cells, strict=False))))
-    except ValueError:
-        return True
-    return not first[1:2].strip()
+    if first[1:2].strip():
+        with suppress(ValueError):
+            task_of(filled_columns(dict(zip(names, cells, strict=False))))
+            return False
+    return True
 
 
 def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
@@ -167,7 +193,7 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
 
     def known_columns(candidate: tuple[int, str]) -> int:
         line = lines[candidate[0]]
-        cells = line.split(candidate[1])
+        cells = line.split(candidate[1], MAX_COLUMNS)
         if line.startswith("#") and cells[0] != "#":  # Alone, it heads the rows' numbers.
             return 0
         return len((DEFINING_COLUMNS | LAKE_COLUMNS).intersection(map(_column_name, cells)))

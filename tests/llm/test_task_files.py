@@ -134,6 +134,28 @@ def test_columns_that_look_like_rules_warn_once(tmp_path, column, instead):
         Task.from_row({"board": "SG", column: 1})
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed\n" + "1\n" * 200_001, "200,000 tasks"),
+        ("seed\n1" + "\n" * 2**22, "4,194,304 lines"),
+        ("seed\n1\n1" + "," * 2**20, "line 3: the row is longer"),
+        ("seed\n1" + ',"\n"' * 2**19, "the row is longer"),
+        ("seed" + "".join(f",c{n}" for n in range(5000)) + "\n1" + ",0" * 5000, "4,096 columns"),
+    ],
+    ids=lambda value: value[-12:],
+)
+def test_an_oversized_table_is_refused(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, "a.csv", text)
+
+
+def test_short_rows_cannot_stand_for_any_number_of_tiles(tmp_path, monkeypatch):
+    monkeypatch.setattr("pfl.llm._task_files.MAX_FILE_TILES", 200)
+    with pytest.raises(ValueError, match="line 4: .* 200 tiles"):
+        read(tmp_path, "a.csv", "size\n10\n10\n10\n")
+
+
 def test_row_and_size_limits(task_file, tasks, monkeypatch):
     monkeypatch.setattr("pfl.llm._task_files.MAX_TASKS", 5)
     assert read_tasks(task_file, 5) == tasks[:5]
