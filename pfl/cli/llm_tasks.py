@@ -34,7 +34,7 @@ def tasks(
     size: SizeOption = None,
     slippery: Annotated[bool | None, typer.Option(help="Make all the ice slippery.")] = None,
     max_steps: Annotated[
-        int | None, typer.Option(help="By default width + height, doubled where ice slips.")
+        int | None, typer.Option(help="By default width + height; more on harder lakes.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Decides the lakes. 0 by default.")] = None,
     parquet: Annotated[bool, typer.Option("--parquet", help="Write Parquet files too.")] = False,

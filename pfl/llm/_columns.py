@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,8 +12,10 @@ import numpy as np
 from pfl._io import values
 from pfl._io.documents import parse_document
 from pfl.core import checks
+from pfl.llm._limits import MAX_COLUMNS
 
 _NEWEST_VERSION = 2
+_NEW_LETTERS = re.compile("[KDCB]")
 
 # The names are part of the format, and so are not read off the preset: a setting that it gains
 # must not give a meaning to a column that users already have.
@@ -50,14 +52,15 @@ _READ_AS = {  # Columns that look like rules, and may as well be someone's resul
     **dict.fromkeys(NEW_SETTINGS - {"terrain"}, "rows with 'version' 2"),
 }
 _TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|average|mean)\s*:?\s*", re.IGNORECASE)
-_BOARD = re.compile(r"(?=.*S)(?=.*G)[SFHGTMW\s/,|'\"\[\]]{3,}", re.DOTALL)
+_BOARD = re.compile(r"(?=.*S)(?=.*G)[SFHGTMWKDCB\s/,|'\"\[\]]{3,}", re.DOTALL)
 
 
 def filled_columns(row: Mapping[str, Any]) -> dict[str, Any]:
     """The row's non-empty values as plain Python, if it says which lake it means."""
     if not isinstance(row, Mapping):
         checks.refuse("a task", row, "a row of names and values")
-    row = _with_extra_info(row)
+    if len(row := _with_extra_info(row)) > MAX_COLUMNS:
+        raise ValueError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
     given = {name: plain for name, value in row.items() if (plain := _plain(value)) is not None}
     for name in row:
         _check_spelling(str(name))
@@ -69,10 +72,28 @@ def filled_columns(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def settings_in(given: Mapping[str, Any]) -> list[str]:
-    version = values.to_int("version", given.get("version", 1))
+    usual = 2 if _NEW_LETTERS.search(str(given.get("board", ""))) else 1  # Version 1 has none.
+    version = values.to_int("version", given.get("version", usual))
     if version > _NEWEST_VERSION:
         raise ValueError(f"this row has version {version}; upgrade pfl to read it")
     return sorted((LAYER_SETTINGS if version > 1 else _SETTINGS_1) & given.keys())
+
+
+def version_for(board: Sequence[str], settings: Mapping[str, Any], entries: Container[str]) -> int:
+    """The oldest version that can hold a task."""
+    own_rate = "success_rate" in entries or isinstance(settings.get("slippery_success_rate"), tuple)
+    is_new = own_rate or NEW_SETTINGS & settings.keys() or _NEW_LETTERS.search("".join(board))
+    return 2 if is_new else 1
+
+
+def check_placed(settings: Mapping[str, Any], board: Sequence[str]) -> None:
+    """These settings say how a board was made. In a row, they cannot add to it."""
+    letters = "".join(board)
+    for name, letter in (("key_and_door", "K"), ("coin_count", "C"), ("thin_ice_count", "B")):
+        if settings.get(name, 0) > letters.count(letter):
+            raise ValueError(f"{name} places nothing in a row; write each {letter} in the board")
+    if settings.get("terrain", "lake") != "lake" and not board:
+        raise ValueError("terrain draws nothing in a row; give the board")
 
 
 def ignored_rules(given: Mapping[str, Any]) -> Iterator[str]:
@@ -121,7 +142,7 @@ def _with_extra_info(row: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**outer, **inner} | {name: outer[name] for name in filled & outer.keys()}
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=MAX_COLUMNS)
 def _check_spelling(name: str) -> None:
     if name not in DEFINING_COLUMNS | _TERRAIN_SETTINGS | NEW_SETTINGS | _READ_AS.keys():
         for close in difflib.get_close_matches(name[:100].lower(), DEFINING_COLUMNS, 1, 0.8):

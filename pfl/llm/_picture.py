@@ -27,11 +27,11 @@ def cells_of(scene: Scene) -> tuple[Cells, str]:
     """Rows of symbols with the player on top, and the symbol that the player covers."""
     letters = "".join(scene.board)
     symbols = [_SYMBOLS.get(letter, letter) for letter in letters]
-    for state, label in scene.labels.items():
-        if letters[state] != "?":
-            symbols[state] += "".join(label.split())
-    ((state, _),) = scene.agents
-    covered, symbols[state] = symbols[state], _PLAYER_ON.get(letters[state], PLAYER)
+    for tile, label in scene.labels.items():
+        if letters[tile] != "?":
+            symbols[tile] += "".join(label.split())
+    ((tile, _),) = scene.agents
+    covered, symbols[tile] = symbols[tile], _PLAYER_ON.get(letters[tile], PLAYER)
     width = scene.shape[1]
     return [symbols[first : first + width] for first in range(0, len(symbols), width)], covered
 

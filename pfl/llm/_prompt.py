@@ -48,7 +48,7 @@ def visible_goal_pay(scene: Scene) -> list[str]:
 
 
 def _legend(lake: Lake, view: str) -> list[str]:
-    letters = set("".join(lake.board))
+    letters = set(lake.tables.tiles.tobytes().decode())  # of every mode
     lines = ["P is you. _ is ice, safe to walk on. G is a goal: reaching it ends the game."]
     if view == "none":
         lines = ["You see the lake from above. Ice is safe to walk on. A goal ends the game."]

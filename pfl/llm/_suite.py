@@ -134,6 +134,7 @@ TIERS = {
     "detour": _Tier(6, {"hole_prob": 0.35, "min_hops": 6}, {}, _detour),
     "long": _Tier(12, {"hole_prob": 0.35, "min_hops": 20}, {}, _long),
     "sleigh": _Tier(8, {"hole_prob": 0.3, "min_hops": 6, "sleigh_pair_count": 2}, {}, _sleigh),
+    "key": _Tier(7, {"hole_prob": 0.25, "min_hops": 4, "key_and_door": True}, {}, _key),
     "slippery": _Tier(
         6,
         {"hole_prob": 0.25, "min_hops": 5, "mirror_prob": 0.3},

@@ -1,6 +1,7 @@
 """A task: one lake, a step limit and a seed, and the row that stores them."""
 
 import json
+import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,11 +23,12 @@ from pfl.core.grid import ACTION_NAMES, CORE_LETTERS
 from pfl.core.solve.routes import UNREACHABLE, hops_to_goal
 from pfl.core.wrapped import core_of
 from pfl.llm._columns import (
-    NEW_SETTINGS,
     check_other_boards,
+    check_placed,
     filled_columns,
     ignored_rules,
     settings_in,
+    version_for,
 )
 from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS
 from pfl.llm._seeded_boards import seeded_board
@@ -76,13 +78,13 @@ class Task:
         text, as tables need it.
         """
         row = {
-            "version": 2 if NEW_SETTINGS & self.settings.keys() else 1,
+            "version": version_for(self.board, self.settings, self.blueprint),
             "task_id": self.task_id,
             "board": list(self.board),
             "max_steps": self.max_steps,
             "seed": self.seed,
             "is_slippery": False,
-            **self.settings,
+            **{n: list(v) if isinstance(v, tuple) else v for n, v in self.settings.items()},
         }
         if self.blueprint:
             text = json.dumps(self.blueprint)
@@ -133,6 +135,7 @@ def task_of(given: Mapping[str, Any]) -> Task:
     settings = {n: typed_setting(n, given[n]) for n in settings_in(given)}
     if settings.get("is_slippery") is False:
         del settings["is_slippery"]
+    check_placed(settings, board if "board" in given else ())
     task = Task(
         board=board,
         max_steps=_whole(given, "max_steps", max(2 * side, 16), 1, MAX_TASK_STEPS),
@@ -156,7 +159,7 @@ def shortest_route(core: LakeEnv) -> list[tuple[str, int]] | None:
     while hops[state]:
         direction = hops[tables.next_state[0, state]].argmin()
         state = int(tables.next_state[0, state, direction])
-        route.append((ACTION_NAMES[direction], state))
+        route.append((ACTION_NAMES[direction], state % tables.area))
     return route
 
 
@@ -185,7 +188,7 @@ def _board(given: Mapping[str, Any], seed: int) -> tuple[str, ...]:
     rows = board_rows(board, "board")
     if max(len(rows), len(rows[0])) > MAX_TASK_SIDE:
         raise ValueError(f"board is larger than a task's limit of {MAX_TASK_SIDE} a side")
-    return tuple(rows)
+    return tuple(map(sys.intern, rows))  # A narrow row would cost many times its letters.
 
 
 def _blueprint(entries: Any, board: tuple[str, ...]) -> dict[str, Any]:

@@ -24,6 +24,9 @@ _DEFAULT_SIZES = (3, 8)
 _MIN_HOPS = 2
 _PATIENCE = 3000  # lakes in a row that give no task, before a size counts as used up
 _MAX_TILES = 2**25  # over all tasks
+_LEFT_OUT = {"terrain": "lake"} | dict.fromkeys(  # of a row, at these values
+    ("is_slippery", "fog_of_war", "key_and_door", "coin_count", "thin_ice_count", "fog_radius"), 0
+)
 _NOT_FOR_TASKS = {
     "fixed_map": "a single map cannot be split; write it as a row's board",
     "split": "both splits are made",
@@ -63,7 +66,8 @@ def make_tasks(
     Args:
         preset: "easy" (4×4) or "hard" (6×6, slippery), both with 20 steps. Other arguments win.
         size: The side, or the least and the greatest to choose from. By default 3 to 8.
-        max_steps: By default the width plus the height, doubled where any ice slips.
+        max_steps: By default the width plus the height, doubled where any ice slips, and
+            doubled for a key, a maze or rooms.
         seed: Decides the lakes and the episodes' seeds.
         settings: The preset's arguments. Fog and the tree margin are off unless they are set.
     """
@@ -103,10 +107,11 @@ class _Source:
             height=height, width=width, split=split, map_seed=seed, **settings
         )
         self._max_steps = max_steps
-        self._settings = {n: v for n, v in sorted(settings.items()) if n in LAYER_SETTINGS}
-        for default in ("is_slippery", "fog_of_war"):
-            if not self._settings.get(default):
-                self._settings.pop(default, None)
+        self._settings = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in sorted(settings.items())
+            if name in LAYER_SETTINGS and value != _LEFT_OUT.get(name)
+        }
         self._seen: set[tuple[str, ...]] | None = set() if split == "test" else None
 
     def next_task(self, task_id: str, seed: int) -> Task:
@@ -115,7 +120,7 @@ class _Source:
         for _ in range(_PATIENCE):
             self._env.reset(options={"regenerate_map": True})
             lake = core.lake
-            max_steps = self._max_steps or _steps_for(lake)
+            max_steps = self._max_steps or _steps_for(lake, self._settings)
             if self._seen is not None and lake.board in self._seen:
                 repeats += 1
             elif start_hops(lake.tables)[1][0] <= max_steps:
@@ -151,15 +156,17 @@ def _draw(sources: list[_Source], split: str, wanted: int, seed: int) -> Iterato
             yield task
 
 
-def _steps_for(lake: Lake) -> int:
-    return sum(lake.shape) * (2 if lake.tables.slip.is_random else 1)
+def _steps_for(lake: Lake, settings: Mapping[str, Any]) -> int:
+    winding = bool(lake.states("K")) or settings.get("terrain", "lake") != "lake"
+    return sum(lake.shape) * (1 + lake.tables.slip.is_random) * (1 + winding)
 
 
 def _with_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
     for name in _NOT_FOR_TASKS.keys() & settings.keys():
         raise ValueError(f"{name} cannot be set for tasks: {_NOT_FOR_TASKS[name]}")
     defaults: dict[str, Any] = {"min_hops": _MIN_HOPS, "fog_of_war": False}
-    if not {"min_border", "max_border"} & settings.keys():
+    has_shore = settings.get("terrain", "lake") == "lake"
+    if has_shore and not {"min_border", "max_border"} & settings.keys():
         defaults |= {"min_border": 0, "max_border": 0, "shoreline_jaggedness": 0}
     filled = defaults | {
         n: v.item() if isinstance(v, np.generic) else v for n, v in settings.items()

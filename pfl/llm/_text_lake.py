@@ -198,11 +198,11 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         regrets: list[float] = []
         effective = terminated = truncated = False
         for move in wanted:
-            before = self._core.s
-            regrets.append(self._regret(before, move))
+            before = self._core.tile
+            regrets.append(self._regret(self._core.s, move))
             _, pay, terminated, truncated, self._lake_info = self.env.step(move)
             reward += float(pay)
-            effective |= self._core.s != before
+            effective |= self._core.tile != before
             self._moves += 1
             if terminated or truncated:
                 break

@@ -20,7 +20,8 @@ def baseline_success(tasks: Iterable[Task], max_moves: int | None = None) -> dic
 
     The blind walker moves to the neighbouring tile that is not solid and is nearest to a goal by
     Manhattan distance, breaking ties uniformly. The one-tile walker also leaves out holes, unless
-    it has no other neighbour. `max_moves` lowers the tasks' own step limits.
+    it has no other neighbour. Both see the board as it is at each move. `max_moves` lowers the
+    tasks' own step limits.
 
     >>> baseline_success([Task.from_row({"board": "SH/FG", "max_steps": 2})])
     {'random': 0.0625, 'blind_walker': 0.5, 'one_tile_walker': 1.0, 'best': 1.0}
@@ -49,21 +50,22 @@ def success(player: str, tables: Tables, horizon: int) -> float:
 
 def walker_policy(name: str, tables: Tables) -> Array:
     """(state, canonical action) probabilities, on the one lake of `tables`."""
-    tiles, ahead = tables.tiles[0], neighbours(tables.shape)
+    tiles, area = tables.tiles[0], tables.area
     if name == "random":
-        return np.full(ahead.shape, 0.25)
+        return np.full((len(tiles), 4), 0.25)
     own = np.arange(len(tiles))[:, None]
+    ahead = own - own % area + np.tile(neighbours(tables.shape), (tables.modes, 1))  # same mode
     ends = tables.terminal[0, ahead] & (tiles[ahead] != GOAL)
-    solid = (ahead == own) | (ends & (tables.next_state[0] == own))
+    solid = (ahead == own) | (ends & (tables.next_state[0] % area == own % area))
     # Lower is better. Each term outweighs all that come after it.
     rank = 2 * solid + (ends & (name == "one_tile_walker") & ~solid)
-    rank = rank * sum(tables.shape) + _goal_distances(tiles.reshape(tables.shape))[ahead]
+    rank = rank * sum(tables.shape) + _goal_distances(tiles.reshape(-1, *tables.shape))[ahead]
     chosen = rank == rank.min(axis=1, keepdims=True)
     return chosen / chosen.sum(axis=1, keepdims=True)
 
 
-def _goal_distances(board: Array) -> Array:
-    """(tile,) Manhattan distance to the nearest goal."""
+def _goal_distances(boards: Array) -> Array:
+    """(mode, row, col) letters -> (state,) Manhattan distance to that board's nearest goal."""
     from scipy import ndimage
 
-    return ndimage.distance_transform_cdt(board != GOAL, metric="taxicab").ravel()
+    return np.ravel([ndimage.distance_transform_cdt(board != GOAL, "taxicab") for board in boards])

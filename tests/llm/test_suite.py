@@ -14,6 +14,7 @@ PINNED = {
     "detour": "1b50682364a59451",
     "long": "e252173826c18521",
     "sleigh": "cc02700132e93328",
+    "key": "d3ade67c1b788990",
     "slippery": "d0af95b4aa4cc3d8",
 }
 
@@ -59,6 +60,15 @@ def test_detours_long_ways_and_sleighs():
         assert abs(r - y) + abs(c - x) < walk(task.board, "F") <= task.max_steps
     assert all(20 <= walk(task.board, "F") <= task.max_steps for task in SUITE["long"])
     assert all(task.hops <= task.max_steps < walk(task.board, "FW") for task in SUITE["sleigh"])
+
+
+def test_the_key_is_needed_and_off_the_way():
+    for task in SUITE["key"]:
+        assert walk(task.board, "FK") == float("inf")
+        swap = str.maketrans("KG", "GH"), str.maketrans("SK", "FS")
+        to_key, onward = ([row.translate(letters) for row in task.board] for letters in swap)
+        assert task.hops == walk(to_key, "F") + walk(onward, "FD") <= task.max_steps
+        assert task.hops >= walk(task.board, "FKD") + 4
 
 
 def hurried_chance(task):

@@ -14,14 +14,14 @@ def by_plain_loops(task, name):
     env = task.make_env()
     env.reset(seed=task.seed)
     width, transitions = len(task.board[0]), env.unwrapped.P
-    tiles = {(r, c): tile for r, row in enumerate(task.board) for c, tile in enumerate(row)}
-    goals = [place for place, tile in tiles.items() if tile == "G"]
+    area = width * len(task.board)
 
-    def choices(row, column):
+    def choices(tiles, row, column):
+        goals = [place for place, tile in tiles.items() if tile == "G"]
         around = {a: (row + down, column + right) for a, (down, right) in enumerate(STEPS)}
         if name == "random":
             return list(around)
-        around = {a: place for a, place in around.items() if tiles.get(place, "T") != "T"}
+        around = {a: place for a, place in around.items() if tiles.get(place, "T") not in "TD"}
         if name == "one_tile_walker":
             around = {a: place for a, place in around.items() if tiles[place] != "H"} or around
         far = {a: min(abs(r - y) + abs(c - x) for y, x in goals) for a, (r, c) in around.items()}
@@ -29,9 +29,11 @@ def by_plain_loops(task, name):
 
     @cache
     def chance(state, left):
-        if (tile := tiles[divmod(state, width)]) in "GH" or not left:
+        board = env.unwrapped.lake.scene(((state, None),)).board
+        tiles = {(r, c): tile for r, row in enumerate(board) for c, tile in enumerate(row)}
+        if (tile := tiles[here := divmod(state % area, width)]) in "GH" or not left:
             return float(tile == "G")
-        actions = choices(*divmod(state, width))
+        actions = choices(tiles, *here)
         outcomes = (outcome for action in actions for outcome in transitions[state][action])
         return sum(p * chance(to, left - 1) for p, to, _, _ in outcomes) / len(actions)
 
@@ -39,10 +41,13 @@ def by_plain_loops(task, name):
 
 
 @settings(max_examples=25)
-@given(st.integers(0, 10**6), st.booleans())
-def test_exact_success_agrees_with_the_definitions(seed, shuffled):
+@given(st.integers(0, 10**6), st.booleans(), st.booleans())
+def test_exact_success_agrees_with_the_definitions(seed, shuffled, stateful):
     layers = {"mirror_prob": 0.3, "sleigh_pair_count": 1, "tree_prob": 0.15, "goal_pos_prob": 0.08}
     layers |= {"permute_actions": shuffled, "permute_obs": shuffled}
+    if stateful:
+        layers |= {"key_and_door": True, "coin_count": 1, "thin_ice_count": 2, "max_steps": 12}
+        layers |= {"slippery_success_rate": (0.4, 0.9)}
     (task,), _ = make_tasks(1, 0, width=6, height=4, seed=seed, **layers)
     exact = baseline_success([task])
     assert exact.pop("best") == task.best_success
