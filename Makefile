@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := sb3,data,ray,llm,llm-train,parquet,dev
 TORCH ?= torch==2.13.0
+FRAMEWORKS ?= .venv/frameworks
 
 .PHONY: demo test test-frameworks lint bench clean
 
@@ -14,9 +15,9 @@ test: .venv/.all
 
 # The plug-ins in the real AgentJet and Inspect AI, on NumPy 1. rLLM is not on PyPI: its tests
 # run too if RLLM names a checkout.
-test-frameworks: .venv/frameworks/.ready
+test-frameworks: $(FRAMEWORKS)/.ready
 	PYTHONPATH="$(if $(RLLM),$(RLLM):$(RLLM)/rllm-model-gateway/src)" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-		.venv/frameworks/bin/python -m pytest -q -rs $(ARGS) \
+		$(FRAMEWORKS)/bin/python -m pytest -q -rs $(ARGS) \
 		$(addprefix tests/llm/test_,rllm_plugin.py agentjet_plugin.py inspect_example.py suite.py) \
 		tests/core/test_generation.py
 
@@ -46,11 +47,11 @@ $(BIN)/python:
 
 # It borrows what it does not pin from .venv, PyTorch above all.
 SITE := -c "import site; print(site.getsitepackages()[0])"
-.venv/frameworks/.ready: tests/llm/frameworks.txt .venv/.all
-	$(BIN)/python -m venv .venv/frameworks
-	$(BIN)/python $(SITE) > "$$(.venv/frameworks/bin/python $(SITE))/borrowed.pth"
-	.venv/frameworks/bin/pip install -q --no-compile --no-warn-conflicts -r $<
-	.venv/frameworks/bin/pip install -q --no-compile --no-deps agentjet==0.0.1
+$(FRAMEWORKS)/.ready: tests/llm/frameworks.txt .venv/.all
+	$(BIN)/python -m venv $(FRAMEWORKS)
+	$(BIN)/python $(SITE) > "$$($(FRAMEWORKS)/bin/python $(SITE))/borrowed.pth"
+	$(FRAMEWORKS)/bin/pip install -q --no-compile --no-warn-conflicts -r $<
+	$(FRAMEWORKS)/bin/pip install -q --no-compile --no-deps agentjet==0.0.1
 	touch $@
 
 # The peers get their own environment: they pin other versions of our dependencies.
