@@ -43,9 +43,9 @@ ALGORITHMS = {
             "batch_size": None,  # a share of the rollout
             "n_epochs": 2,
             "learning_rate": "lin_3e-3",
-            "gamma": 0.995,
-            "gae_lambda": 0.7,
-            "ent_coef": 0.003,
+            "gamma": 0.99,
+            "gae_lambda": 0.9,
+            "ent_coef": 0.006,
             "policy_kwargs": {
                 "net_arch": {"pi": [128, 128], "vf": [64, 64]},
                 "activation_fn": "ReLU",
