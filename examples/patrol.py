@@ -38,7 +38,7 @@ class Patrol(pfl.Layer):
 
 if __name__ == "__main__":
     check_layer(Patrol)
-    env = Patrol(pfl.LakeEnv(fixed_map=["TTST", "X==G"], render_mode="ansi"))
+    env = Patrol(pfl.LakeEnv(fixed_map=["TSTT", "X==G"], render_mode="ansi"))
     state, ended = env.reset()[0], False
     q = env.unwrapped.compute_q_table()
     while not ended:

@@ -8,9 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from pfl._io.settings import gather_settings
-from pfl.core.grid import GOAL
-from pfl.core.lake import Lake
 from pfl.core.noise import fresh_seeds
+from pfl.core.scene import Scene
 
 _LAKE = "Lake settings"
 SetOption = Annotated[
@@ -68,8 +67,9 @@ def complain(kind: str, message: str) -> None:
     typer.echo(f"{kind}: {message}", err=True)
 
 
-def outcome(lake: Lake, state: int) -> str:
-    """How an episode that ended on `state` went."""
-    if not lake.tables.terminal[0, state]:
+def outcome(scene: Scene, agent: int, terminated: bool) -> str:
+    """How an agent's episode went, from its last scene."""
+    if not terminated:
         return "ran out of time"
-    return "reached a goal" if lake.tables.tiles[0, state] == GOAL else "fell in"
+    letter = chr(scene.tiles[scene.agents[agent][0]])
+    return {"G": "reached a goal", "H": "fell in"}.get(letter, f"ended on {letter}")

@@ -5,14 +5,18 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
+import gymnasium as gym
 import typer
 
 from pfl._io.atomic import check_free, unused_path
 from pfl.cli import common
 from pfl.cli.common import console
+from pfl.cli.layers import LayerOption, named_layers, under
+from pfl.core import checks
 from pfl.core.limits import MAX_DEMO_EPISODES
 from pfl.core.scene import Scene
 from pfl.core.solve.horizon import best_chances
+from pfl.oracle import Expert
 from pfl.preset import TIME_LIMIT, ProceduralFrozenLakeEnv
 from pfl.rendering import to_ansi, to_rgb
 from pfl.wrappers import FogOfWar
@@ -29,6 +33,9 @@ EVERY_FEATURE = {
     "mirror_prob": 0.25,
     "slippery_success_rate": 0.7,
     "sleigh_pair_count": 2,
+    "key_and_door": True,
+    "coin_count": 3,
+    "thin_ice_count": 2,
     "goal_reward_low": 0.3,
     "step_reward": -0.002,
     "hole_reward": -0.2,
@@ -39,6 +46,7 @@ EVERY_FEATURE = {
 }
 # What a map file, or a lake of another size or shape, decides for itself.
 _LAYOUT = ("max_border", "start_pos_prob", "goal_pos_prob", "min_hops", "sleigh_pair_count")
+_MODES = ("key_and_door", "coin_count", "thin_ice_count")
 _OWN_LAYOUT = ("fixed_map", "width", "height", "min_border")
 _STEP_MS, _PAUSE_MS = 220, 900
 _MAX_GIF_PIXELS = 2**29
@@ -57,6 +65,7 @@ def demo(
     pairs: common.SetOption = None,
     config: common.ConfigOption = None,
     map_file: common.MapOption = None,
+    layer: LayerOption = None,
 ) -> None:
     """Generate a lake with every feature, let the Q* agent play it, and write a GIF."""
     from pfl._io.pictures import write_gif
@@ -66,10 +75,12 @@ def demo(
     check_free(out, force)
     if out.suffix.lower() != ".gif":
         raise ValueError(f"--out must end in .gif, got {out}")
-    settings = _settings(common.lake_settings(pairs, config, map_file))
+    layers = named_layers(layer)  # first, so that a map may use their letters
+    settings = _settings(common.lake_settings(pairs, config, map_file), bool(layers) or agents > 1)
     max_cycles = settings.pop("max_episode_steps", TIME_LIMIT)
-    lake = SharedLake(agents, max_cycles, stack=_stack(settings))
-    moments = _play(lake, episodes, seed)
+    env = under(layers, _stack(settings))
+    game = SharedLake(agents, max_cycles, stack=env) if agents > 1 else _Alone(env, max_cycles)
+    moments = _play(game, episodes, seed)
     frames = [next(moments)]
     frames += islice(moments, max(0, _MAX_GIF_PIXELS // (to_rgb(frames[0][0]).size // 3) - 1))
     if sum(1 for _ in moments):  # the rest is played for its printed results
@@ -78,9 +89,16 @@ def demo(
     console.print(f"Wrote {out}")
 
 
-def _settings(given: dict[str, Any]) -> dict[str, Any]:
+def _settings(given: dict[str, Any], without_modes: bool) -> dict[str, Any]:
     """The demo's features, less those that would clash with what the user asked for."""
-    dropped = set(_LAYOUT) if any(given.get(name) is not None for name in _OWN_LAYOUT) else set()
+    dropped: set[str] = set()
+    if any(given.get(name) is not None for name in _OWN_LAYOUT):
+        dropped.update(_LAYOUT, _MODES)
+    if without_modes or given.keys() & {*_LAYOUT, *_MODES[1:], "start_pos", "goal_pos"}:
+        dropped.update(_MODES)  # they could find no room, or make too many modes
+    if given.get("terrain", "lake") != "lake":
+        dropped.update(("max_border", "tree_prob", "start_pos_prob", "hole_prob"))
+        given = {"hole_prob": 0.03, **given}  # a hole can cut a passage
     if given.get("observation", "index") != "index":
         dropped.add("permute_obs")
     if "goal_reward_high" in given:
@@ -96,8 +114,32 @@ def _stack(settings: dict[str, Any]) -> Any:
     return FogOfWar(ProceduralFrozenLakeEnv(**settings, fog_of_war=False), radius=2)
 
 
+class _Alone:
+    """A single env with a shared lake's interface. So it takes layers that cannot be shared."""
+
+    def __init__(self, env: Any, max_cycles: Any) -> None:
+        self.max_cycles = checks.integer("max_episode_steps", max_cycles, 1)
+        self._env, self._expert = gym.wrappers.TimeLimit(env, self.max_cycles), Expert(env)
+        self.agents: list[str] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env.unwrapped, name)
+
+    def reset(self, seed: int | None) -> None:
+        self._env.reset(seed=seed)
+        self.agents = ["agent"]
+
+    def expert_actions(self) -> int:
+        return self._expert()
+
+    def step(self, action: int) -> list[dict[str, Any]]:
+        outcome = self._env.step(action)
+        self.agents = [] if any(outcome[2:4]) else self.agents
+        return [{"agent": value} for value in outcome]
+
+
 def _play(env: Any, episodes: int, seed: int) -> Iterator[tuple[Scene, int]]:
-    """Yields each moment with its time on screen. One agent alone plays like the single env."""
+    """Yields each moment with its time on screen."""
     lake = None
     for episode in range(episodes):
         env.reset(seed=None if episode else seed)
@@ -109,15 +151,18 @@ def _play(env: Any, episodes: int, seed: int) -> Iterator[tuple[Scene, int]]:
             console.print(f"Best possible chance of reaching a goal, alone: {best:.1%}")
             yield lake.scene(), 2 * _PAUSE_MS
         returns, steps = dict.fromkeys(env.agents, 0.0), dict.fromkeys(env.agents, 0)
+        terminated: dict[str, bool] = {}
         while env.agents:
             yield env.scene(), _STEP_MS
-            for agent, reward in env.step(env.expert_actions())[1].items():
+            _, rewards, ended, _, _ = env.step(env.expert_actions())
+            terminated |= ended
+            for agent, reward in rewards.items():
                 returns[agent] += reward
                 steps[agent] += 1
-        yield env.scene(), _PAUSE_MS
-        for agent, state in env.positions.items():
+        yield (last := env.scene()), _PAUSE_MS
+        for number, agent in enumerate(returns):
             who = f", {agent}" if len(returns) > 1 else ""
             console.print(
-                f"Episode {episode + 1}{who}: {common.outcome(lake, state)} after "
-                f"{steps[agent]} steps, return {returns[agent]:.3f}"
+                f"Episode {episode + 1}{who}: {common.outcome(last, number, terminated[agent])} "
+                f"after {steps[agent]} steps, return {returns[agent]:.3f}"
             )

@@ -31,6 +31,12 @@ def named_layers(texts: list[str] | None) -> list[Any]:
     return [_named_layer(text) for text in texts or ()]
 
 
+def under(layers: list[Any], env: Any) -> Any:
+    for layer in layers:
+        env = layer(env)
+    return env
+
+
 def _named_layer(text: str) -> Any:
     if not (parts := re.fullmatch(r"(?:([^(]+):)?(\w+)(\(.*\))?", text.strip())):
         checks.refuse("a layer", text, _FORM)

@@ -8,6 +8,7 @@ import typer
 
 from pfl.cli import common
 from pfl.cli.common import console
+from pfl.cli.layers import LayerOption, named_layers, under
 from pfl.core.grid import DOWN, LEFT, RIGHT, UP
 from pfl.core.scene import Scene
 from pfl.core.wrapped import core_of
@@ -30,9 +31,12 @@ def play(
     pairs: common.SetOption = None,
     config: common.ConfigOption = None,
     map_file: common.MapOption = None,
+    layer: LayerOption = None,
 ) -> None:
     """Play with the arrow keys, in a window if there is a screen."""
-    env = make_preset(**common.with_short_seed(common.lake_settings(pairs, config, map_file)))
+    layers = named_layers(layer)  # first, so that a map may use their letters
+    settings = common.with_short_seed(common.lake_settings(pairs, config, map_file))
+    env = under(layers, make_preset(**settings))
     env.reset(seed=seed)
     if not terminal and has_screen(pygame := load_pygame()):
         window = WindowViewer(fps=0)
@@ -49,11 +53,12 @@ def play(
 
 
 def _run(env: Any, keys: Iterator[str], draw: Callable[[Scene, str], None]) -> None:
-    core, total, over = core_of(env), 0.0, False
+    core, total, over, terminated = core_of(env), 0.0, False, False
     while True:
         status = f"Lake {core.map_index} of map_seed={core.map_seed}, return {total:.3f}"
         if over:
-            status = f"You {common.outcome(core.lake, core.s)}. {status}. Any move restarts."
+            ending = common.outcome(core.scene(), 0, terminated)
+            status = f"You {ending}. {status}. Any move restarts."
         draw(core.scene(), status)
         key = next(keys, "q")
         if key in ("q", "escape"):

@@ -9,6 +9,7 @@ from pfl._io.atomic import check_free
 from pfl._io.maps import save_map
 from pfl.cli import common
 from pfl.cli.common import console
+from pfl.cli.layers import LayerOption, named_layers, under
 from pfl.core.lake import Lake
 from pfl.core.wrapped import core_of
 from pfl.oracle import draw_policy
@@ -34,6 +35,7 @@ def show(
     pairs: common.SetOption = None,
     config: common.ConfigOption = None,
     map_file: common.MapOption = None,
+    layer: LayerOption = None,
 ) -> None:
     """Print lakes, or save one or a contact sheet of several. Fog is lifted."""
     from pfl._io.pictures import contact_sheet, write_image
@@ -47,13 +49,14 @@ def show(
         raise ValueError(f"a map file holds one lake, but --count is {count}")
     if values and suffix not in _PICTURES:
         raise ValueError("--values draws on a picture; add --out values.png")
+    layers = named_layers(layer)  # first, so that a map may use their letters
     settings = common.with_short_seed(common.lake_settings(pairs, config, map_file))
     fixed = settings.get("fixed_map") is not None
     if fixed and (count > 1 or index):
         raise ValueError("a fixed map is a single lake; leave out --count and --index")
 
-    env, frames, captions = make_preset(**settings), [], []
-    core = core_of(env)
+    env = under(layers, make_preset(**settings))
+    core, frames, captions = core_of(env), [], []
     for number in range(index, index + count):
         env.reset(options=None if fixed else {"map_index": number})
         captions.append("Fixed map" if fixed else f"Lake {number} of map_seed={core.map_seed}")

@@ -185,8 +185,9 @@ class World:
 
     def check_room(self, count: int, what: str, space: gym.Space[Any]) -> None:
         """Refuses more envs or agents than the limits allow, before anything is allocated."""
+        most_states = MAX_VECTOR_TILES // min(self.modes, 2)  # modes double a state's bytes
         for per_env, limit, unit in (
-            (self.states, MAX_VECTOR_TILES, "tiles" if self.modes == 1 else self._states_name),
+            (self.states, most_states, "tiles" if self.modes == 1 else self._states_name),
             (math.prod(space.shape or ()), MAX_OBSERVATION_VALUES, "observed values"),
         ):
             if count * per_env > limit:

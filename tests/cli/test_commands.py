@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import pfl
 from pfl.cli import app
-from tests.support import FIXTURES, make, run_pfl
+from tests.support import FIXTURES, ROOT, make, run_pfl
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +25,7 @@ def invoke(*arguments, keys=None):
 def test_demo_writes_a_gif_and_never_overwrites_one(tmp_path):
     output = invoke("demo", "--set", "map_seed=7")
     assert len(re.findall(r"Episode \d: reached a goal after \d+ steps, return", output)) == 4
-    assert set("SFHGTMW") <= set("".join(output.splitlines()[1:10]))
+    assert set("SFHGTMWKDCB") <= set("".join(output.splitlines()[1:10]))
     first = (tmp_path / "demo.gif").read_bytes()
     assert Image.open("demo.gif").n_frames > 20
     assert "agent_2" in invoke("demo", "--agents", 3, "--episodes", 1)
@@ -43,7 +43,11 @@ def test_a_long_demo_is_cut_short_or_refused(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "option", ["--set=width=4", "--set=observation=grid", f"--map={FIXTURES / 'lake.json'}"]
+    "option",
+    [
+        *("--set=width=4", "--set=observation=grid", f"--map={FIXTURES / 'lake.json'}"),
+        *("--set=terrain=maze", "--set=thin_ice_count=1", "--set=start_pos=60"),
+    ],
 )
 def test_demo_gives_way_to_the_users_settings(option):
     assert "Wrote" in invoke("demo", "--episodes", 1, option)
@@ -66,6 +70,24 @@ def test_play_in_the_terminal():
     output = invoke("play", "--set", "fixed_map=[SF, HG]", keys="s r\x1b[C\x1b[Bq\x1b[A")
     assert re.findall(r"You ([a-z ]+)\.", output) == ["fell in", "fell in", "reached a goal"]
     assert "Lake 1 of" in invoke("play", keys="n")
+
+
+def test_play_and_show_take_state_and_a_users_layer(tmp_path):
+    output = invoke(
+        "play", "--set", "fixed_map=[KSCDBFG]", "--set=fog_of_war=false", keys="ddaaddddda"
+    )
+    assert "KSFDBFG\nLake" in output
+    assert re.search(r"FSFFHFG\nYou fell in.*return 0.100", output)
+    patrol = f"--layer={ROOT / 'examples' / 'patrol.py'}:Patrol"
+    (tmp_path / "bear.txt").write_text("TTST\nX==G")
+    assert "You ended on X" in invoke("play", "--map=bear.txt", patrol, keys="as")
+    assert "X==" in invoke("show", patrol)
+    assert "goal after 4 steps" in invoke("demo", "--set=fixed_map=[TSTT, X==G]", patrol)
+
+
+def test_the_demos_expert_fetches_the_key_and_is_paid_for_coins():
+    output = invoke("demo", "--episodes=1", "--set=fixed_map=[CKSDG]", "--set=coin_reward=5")
+    assert 5.29 < float(re.search(r"reached a goal after 6 steps, return (.*)", output)[1]) < 6
 
 
 def test_play_in_a_window(monkeypatch):

@@ -27,9 +27,18 @@ def test_ansi():
     assert env.render().count("\x1b[41m") == env.render().count("\x1b[41mF") == 1
 
 
+@pytest.mark.filterwarnings("ignore:fixed_map is unsolvable")
 def test_every_tile_has_its_own_sprite():
-    lake = Wind(make(fixed_map=["SFHGTMW>FW"])).unwrapped.lake
-    assert distinct(cells(lake.scene(hidden=np.arange(10) == 8))[:9]) == 9
+    lake = Wind(make(fixed_map=["SKCBFHGTMW>DFW"])).unwrapped.lake
+    assert distinct(cells(lake.scene(hidden=np.arange(14) == 12))[:13]) == 13
+
+
+def test_frames_show_the_board_as_it_is_now():
+    env = make(fixed_map=["SKCBFDG"], render_mode="rgb_array", fog_of_war=False)
+    env.reset()
+    frames = [env.render() for _ in map(env.step, [pfl.RIGHT] * 4)]
+    afterwards = make(fixed_map=["SFFHFFG", "FFFFFFF"]).unwrapped.lake.scene(((4, pfl.RIGHT),))
+    assert (frames[-1] == to_rgb(afterwards)[:64]).all()
 
 
 def test_a_layer_may_supply_its_look():
