@@ -4,6 +4,8 @@ import random
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from pfl import oracle
 from pfl.core.solve.horizon import best_action_values, paying_for_goals
 from pfl.core.wrapped import core_of
@@ -35,14 +37,17 @@ def expert_player(env: TextLake, seed: int) -> Player:
     """
     core = core_of(env)
     unhurried = oracle.Expert(env)
-    chances = list(best_action_values(paying_for_goals(core.lake.tables), env.turns_left))
+    # A table for each number of turns could take gigabytes, so only their differences are kept.
+    best, flips = np.zeros((core.lake.tables.tiles.size, 4), bool), []  # (state, action)
+    for (chances,) in best_action_values(paying_for_goals(core.lake.tables), env.turns_left):
+        best, before = chances >= chances.max(axis=1, keepdims=True) - _TIE, best
+        flips.append(np.flatnonzero(best != before))
 
     def reply() -> str:
-        by_action = chances[min(env.turns_left, len(chances)) - 1][0, core.s]
+        while len(flips) > env.turns_left:
+            best.flat[flips.pop()] ^= True
         action = unhurried()
-        if by_action[action] < by_action.max() - _TIE:
-            action = int(by_action.argmax())
-        return _reply(env, action)
+        return _reply(env, action if best[core.s, action] else int(best[core.s].argmax()))
 
     return reply
 

@@ -21,8 +21,9 @@ def write_report(
         "Outcomes": figures.outcomes(("", summary)),
         "Settings": figures.settings(("", settings)),
         "By path length": figures.breakdown("path_length", ("success", summary)),
-        "By size": figures.breakdown("size", ("success", summary)),
     }
+    if len(summary["by_size"]) > 1:
+        tables["By size"] = figures.breakdown("size", ("success", summary))
     entries = ((row["terminate_reason"], 0, row) for row in episodes)
     write_page(path, [figures.name_of(settings)], tables, entries)
 

@@ -127,8 +127,8 @@ class Task:
         return path, oracle.best_success(env)
 
 
-def task_of(given: Mapping[str, Any]) -> Task:
-    """The task in a row's `filled_columns`."""
+def task_of(given: Mapping[str, Any], tried: set[object] | None = None) -> Task:
+    """The task in a row's `filled_columns`. The rows of a file share one `tried`."""
     seed = _whole(given, "seed", 42, 0, MAX_SEED)
     board = _board(given, seed)
     side = max(len(board), len(board[0]))
@@ -144,8 +144,7 @@ def task_of(given: Mapping[str, Any]) -> Task:
         settings=settings,
         blueprint=_blueprint(given.get("blueprint", {}), board),
     )
-    if not set("".join(board)) <= set(CORE_LETTERS):
-        core_of(task.make_env()).lake  # noqa: B018  (refuses a letter that means nothing)
+    _check_letters(task, set() if tried is None else tried)
     _check_settings(tuple(settings.items()))
     return task
 
@@ -161,6 +160,16 @@ def shortest_route(core: LakeEnv) -> list[tuple[str, int]] | None:
         state = int(tables.next_state[0, state, direction])
         route.append((ACTION_NAMES[direction], state % tables.area))
     return route
+
+
+def _check_letters(task: Task, tried: set[object]) -> None:
+    """Refuses letters that mean nothing, or too many of one. It is slow, so once for each mix."""
+    letters = "".join(task.board)
+    counts = frozenset((c, letters.count(c)) for c in set(letters).difference(CORE_LETTERS))
+    mix = counts, len(letters), tuple(task.settings.items())
+    if counts and (task.blueprint or mix not in tried):
+        core_of(task.make_env()).lake  # noqa: B018
+        tried.add(mix)
 
 
 @lru_cache(maxsize=256)

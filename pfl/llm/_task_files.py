@@ -52,10 +52,10 @@ def read_tasks(path: str | os.PathLike[str], limit: int | None = None) -> list[T
         raise ValueError(f"{path} has more than the limit of {MAX_TASKS:,} tasks")
     tasks: list[Task] = []
     ignored: dict[str, str] = {}
-    tiles = 0
+    tiles, tried = 0, set[object]()
     for place, row in islice(rows_of(path), min(limit, MAX_TASKS)):
         try:
-            tasks.append(task_of(given := filled_columns(row)))
+            tasks.append(task_of(given := filled_columns(row), tried))
             if not LAKE_COLUMNS & given.keys():
                 raise ValueError("this is no task: it needs a board, or seed, size and p")
             if (tiles := tiles + sum(map(len, tasks[-1].board))) > MAX_FILE_TILES:

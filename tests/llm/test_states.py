@@ -1,10 +1,13 @@
 """The text lake and its tasks, on lakes that change during an episode."""
 
+from functools import cache
+
 import pytest
 from scipy.stats import binomtest
 
 import pfl
-from pfl.llm import Task, TextLake, evaluate, make_tasks, read_tasks, write_tasks
+from pfl.llm import Task, TextLake, evaluate, make_tasks, parse_action, read_tasks, write_tasks
+from pfl.llm._baselines import expert_player
 from tests.llm.processes import whole_lines
 from tests.support import FIXTURES
 
@@ -75,6 +78,27 @@ def test_the_ceiling_knows_that_one_must_wait_for_the_tide():
     assert list(summary["by_path_length"]) == ["3"]
 
 
+def test_each_move_of_the_expert_is_the_likeliest_to_win_in_the_turns_left():
+    row = {"board": "SBFC/FHFH/KFDG", "is_slippery": True, "slippery_success_rate": 0.6}
+    env = TextLake(Task.from_row(row | {"max_steps": 14}).make_env())
+    core = env.unwrapped
+
+    @cache
+    def chance(state, action, left):
+        return sum(
+            p * (pay == 1 if ends or left == 1 else max(chance(to, a, left - 1) for a in range(4)))
+            for p, to, pay, ends in core.P[state][action]
+        )
+
+    for seed in range(10):
+        env.reset(seed=seed)
+        expert = expert_player(env, seed)
+        while env.terminate_reason is None:
+            chances, reply = [chance(core.s, a, env.turns_left) for a in range(4)], expert()
+            assert chances[parse_action(reply)] == pytest.approx(max(chances))
+            env.step(reply)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("settings", NEW)
 def test_new_arguments_give_rows_of_version_2(settings, tmp_path):
@@ -111,6 +135,15 @@ def test_new_arguments_at_their_defaults_change_no_row():
 def test_a_row_cannot_ask_for_tiles_that_its_board_lacks(row):
     with pytest.raises(ValueError, match="nothing in a row"):
         Task.from_row(row | {"version": 2})
+
+
+def test_a_file_builds_one_lake_for_each_mix_of_letters(tmp_path, monkeypatch):
+    built, make_env = [], Task.make_env
+    monkeypatch.setattr(Task, "make_env", lambda task: built.append(task) or make_env(task))
+    (tmp_path / "a.csv").write_text(f"board\nSCG{'F' * 12}\nCSG{'F' * 12}\nSG{'C' * 13}\n")
+    with pytest.raises(ValueError, match="line 4: too many modes"):
+        read_tasks(tmp_path / "a.csv")
+    assert len(built) == 2
 
 
 def test_the_stored_rows_of_version_2():
