@@ -3,6 +3,7 @@
 from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.generate.flood import flood
+from pfl.core.generate.lake_list import LakeList
 from pfl.core.grid import Array, Shape
 from pfl.core.lake import Lake
 from pfl.core.lakes import Lakes, painted
@@ -23,6 +24,7 @@ __all__ = [
     "Array",
     "Lake",
     "LakeEnv",
+    "LakeList",
     "Lakes",
     "Layer",
     "Look",

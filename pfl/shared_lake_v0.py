@@ -1,6 +1,7 @@
 """A lake that several agents share, as a PettingZoo environment.
 
-`parallel_env`, `env` and `raw_env` take the same arguments: see `parallel_env`.
+`parallel_env`, `env` and `raw_env` take the same arguments: see `parallel_env`. So does
+`vector_env`, after the number of lakes.
 """
 
 from typing import Any
@@ -12,8 +13,9 @@ from pettingzoo.utils.conversions import parallel_to_aec_wrapper
 
 from pfl.core import checks
 from pfl.multi_agent.parallel import SharedLake as parallel_env
+from pfl.multi_agent.vector import SharedLakes as vector_env
 
-__all__ = ["env", "parallel_env", "raw_env"]
+__all__ = ["env", "parallel_env", "raw_env", "vector_env"]
 
 
 class raw_env(parallel_to_aec_wrapper):

@@ -65,7 +65,7 @@ def check_layer(
         try:
             with warnings.catch_warnings(action="ignore"):
                 check(wrap, settings)
-        except (AssertionError, ValueError, TypeError) as error:
+        except (AssertionError, AttributeError, ValueError, TypeError) as error:
             raise AssertionError(f"{name} breaks the layer contract: {error}") from error
 
 
@@ -129,7 +129,7 @@ def _declarations(wrap: Wrap, settings: Mapping[str, Any]) -> None:
         np.array_equal(tables.tiles[:, : tables.area], placed.tiles),
         "its board_in_mode changes mode 0, which must be the lake as `place` left it",
     )
-    if (env.valid_on_terrain or env in lakes.stack.stateful) and not world_of(env).fixed:
+    if (env.valid_on_terrain or lakes.stack.has_modes(env)) and not world_of(env).fixed:
         _require(
             (start_hops(tables)[1] < UNREACHABLE).all(),
             "it sets valid_on_terrain or keeps_routes, but cuts a start off its goals",

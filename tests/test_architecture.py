@@ -17,7 +17,7 @@ LEVELS = [
     {"authoring"},
     {"wrappers"},
     {"preset"},
-    {"vector", "_io", "testing"},
+    {"vector", "game", "_io", "testing"},
     {"oracle"},
     {"multi_agent"},
     {"shared_lake_v0", "sb3"},
@@ -120,7 +120,7 @@ def test_no_part_uses_anothers_private_names():
         "core._s = 3",
         "getattr(core, '_play')",
         "from pfl.vector._env import VectorLakeEnv",
-        "from pfl.core.world import _BATCH_TILES",
+        "from pfl.core.scalar import _UNIFORMS_AHEAD",
         "class Mine(LakeEnv):\n def peek(self): return self._play",
     ],
 )

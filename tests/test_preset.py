@@ -55,6 +55,10 @@ EFFECTS = {
     "thin_ice_count": ({}, 2),
     "terrain": ({}, "maze"),
     "observe_last_step": ({}, True),
+    "view_radius": ({"observation": "window"}, 3),
+    "fog_radius": ({}, 1),
+    "maps": ({}, [5]),
+    "map_weights": ({"maps": [0, 5]}, [0, 1]),
     "observe_fog": ({"observation": "egocentric"}, True),
 }
 
@@ -126,8 +130,8 @@ def test_bad_arguments_are_refused_at_construction(settings, message):
 
 
 def test_an_unknown_letter_waits_for_reset():
-    env = make(fixed_map=["SX", "FG"])
-    with pytest.raises(ValueError, match="unknown letter 'X' in row 0, column 1"):
+    env = make(fixed_map=["S%", "FG"])
+    with pytest.raises(ValueError, match="unknown letter '%' in row 0, column 1"):
         env.reset()
     assert Wind(make(fixed_map=["S>G"])).reset()[0] == 0
 

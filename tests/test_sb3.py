@@ -65,10 +65,12 @@ def test_the_native_vec_env_equals_dummy_vec_env(observation):
     np.testing.assert_equal(ours.reset(), theirs.reset())
     endings = set()
     for actions in np.random.default_rng(0).integers(4, size=(150, 4)):
+        lakes = theirs.get_attr("map_index")
         mine, expected = ours.step(actions), theirs.step(actions)
         for env in np.flatnonzero(mine[2]):
             del mine[3][env]["episode"]["t"], expected[3][env]["episode"]["t"]
             won = mine[3][env].pop("is_success")
+            assert mine[3][env].pop("map_index") == lakes[env]
             assert won == (mine[1][env] == 1)
             endings.add((won, mine[3][env]["TimeLimit.truncated"]))
         np.testing.assert_equal(mine, expected)

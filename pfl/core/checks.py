@@ -80,7 +80,8 @@ def permutation(name: str, value: Any, size: int) -> list[int]:
     allowed = f"a list holding each of 0 to {size - 1} once"
     if not isinstance(value, list | tuple | np.ndarray) or len(value) != size:
         refuse(name, value, allowed)
-    entries = [integer(f"each entry of {name}", entry, 0, size - 1) for entry in value]
+    whole = (int(v) if isinstance(v, float | np.floating) and v % 1 == 0 else v for v in value)
+    entries = [integer(f"each entry of {name}", entry, 0, size - 1) for entry in whole]
     if len(set(entries)) != size:
         refuse(name, value, allowed)
     return entries

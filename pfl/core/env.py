@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 from collections.abc import Mapping
 from operator import index
 from typing import Any
@@ -9,13 +11,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core import checks
+from pfl.core import changes, checks
+from pfl.core.attributes import forget_cached_specs, part_of_model, setting, spec_after
 from pfl.core.grid import Array
 from pfl.core.lake import Lake
-from pfl.core.layer import Layer, chain
+from pfl.core.layer import Layer, arguments_of, chain
 from pfl.core.scalar import ScalarLake
 from pfl.core.scene import RENDER_FPS, RENDER_MODES, Scene, Screen
-from pfl.core.solve.q_star import q_star
 from pfl.core.tables import Transitions
 from pfl.core.world import World
 
@@ -24,7 +26,8 @@ class LakeEnv(gym.Env[Any, Any]):
     """A plain grid of ice, holes, trees, starts and goals. Everything else is a `pfl.Layer`.
 
     `map_seed` names an endless catalogue of lakes. `reset(seed=...)` seeds only the episode, and
-    the reset options `regenerate_map=True` and `map_index=k` move through the catalogue.
+    the reset options `regenerate_map=True` and `map_index=k` move through the catalogue. Each
+    argument is also an attribute: see `change`.
 
     >>> env = LakeEnv(fixed_map=["SFF", "FFG"])
     >>> env.reset(seed=0)
@@ -34,6 +37,9 @@ class LakeEnv(gym.Env[Any, Any]):
     """
 
     metadata: dict[str, Any] = {"render_modes": list(RENDER_MODES), "render_fps": RENDER_FPS}
+    _spec: Any = None
+    _spec_was_read = False
+    _reward_range: tuple[float, float] | None = None
 
     def __init__(
         self,
@@ -60,7 +66,7 @@ class LakeEnv(gym.Env[Any, Any]):
         self._play = ScalarLake(World.of(given))
         self.render_mode = render_mode
         self.action_space = gym.spaces.Discrete(4)
-        self.nrow, self.ncol = self.world.shape
+        self._wrappers: dict[str, Layer] = {}
         self.lastaction: int | None = None
         self._space: gym.Space[Any] | None = None
         self._s = 0
@@ -75,7 +81,7 @@ class LakeEnv(gym.Env[Any, Any]):
         starts = play.begin_episode(seed, options)
         if seed is not None or self._np_random is None:
             super().reset(seed=seed)
-            play.draw_from(super().np_random)
+            play.draw_from(super().np_random, ahead=True)
         state = self._s = starts[int(play.uniform() * len(starts))]
         self.lastaction = None
         play.mark(state)
@@ -118,7 +124,7 @@ class LakeEnv(gym.Env[Any, Any]):
     def scene(self) -> Scene:
         """What a picture of this moment shows, as a plain value."""
         lake = self.lake
-        hidden = self.world.stack.hidden(self._play.view(np.array([self._s])))
+        hidden = self._play.world.stack.hidden(self._play.view(np.array([self._s])))
         return lake.scene(((self._s, self.lastaction),), None if hidden is None else hidden[0])
 
     def compute_q_table(
@@ -133,10 +139,58 @@ class LakeEnv(gym.Env[Any, Any]):
         `gamma` defaults to the stack's, or 0.999. The solve is exact, so `max_iter` and
         `tolerance` change nothing: they are accepted for programs that pass them.
         """
-        if max_iter is not None:
-            checks.integer("max_iter (pass gamma by keyword)", max_iter)
-        gamma = self.world.gamma if gamma is None else checks.discount("gamma", gamma)
-        return q_star(self.lake.tables, gamma)[0]
+        return self.lake._q_table(self.world.gamma, max_iter, tolerance, gamma=gamma)
+
+    def change(self, settings: Mapping[str, Any]) -> None:
+        """Assigns arguments of the core, the preset or the layers, all or none.
+
+        They hold from the next reset on, which rebuilds the lake. `set_wrapper_attr` and plain
+        assignment come here too.
+
+        >>> env = LakeEnv(map_seed=0)
+        >>> env.change({"hole_prob": 0.0})
+        >>> env.lake.states("H")
+        []
+        """
+        play, before, running = self._play, self.world, self._play.world
+        play.change(settings)
+        if self.world is before:
+            return
+        if play.world is not running:
+            self._fit_state(running)
+        self._ready = False
+        after, twins = changes.settings_of(self.world), {type(t): t for t in self.world.layers}
+        for name, wrapper in self._wrappers.items():
+            own = {k: after.get(f"{name}.{k}", v) for k, v in arguments_of(wrapper).items()}
+            if any(own[k] is not v for k, v in arguments_of(wrapper).items()):
+                wrapper._read_as(own, twins.get(type(wrapper)))
+        self._spec = spec_after(self._spec, before, self.world)
+        if self._spec_was_read:
+            forget_cached_specs(self)
+            self._spec_was_read = False
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return hasattr(self, name) or bool(changes.candidates(self.world, name))
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        if hasattr(self, name) or not self.has_wrapper_attr(name):
+            return getattr(self, name)
+        return copy.deepcopy(changes.settings_of(self.world)[changes.full_name(self.world, name)])
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        if hasattr(self, name) or not self.has_wrapper_attr(name):
+            return super().set_wrapper_attr(name, value, force=force)
+        self.change({name: value})
+        return True
+
+    @property
+    def spec(self) -> Any:
+        self._spec_was_read = True
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: Any) -> None:
+        self._spec = spec
 
     @property
     def lake(self) -> Lake:
@@ -146,53 +200,64 @@ class LakeEnv(gym.Env[Any, Any]):
     @property
     def world(self) -> World:
         """The settings and layers as a value. Assign one of the same size to play it instead."""
-        return self._play.world
+        return self._play.latest
 
     @world.setter
     def world(self, world: World) -> None:
         if world.shape != (self.nrow, self.ncol):
             checks.refuse("world.shape", world.shape, f"{(self.nrow, self.ncol)}, as this env's is")
-        if [one.name for one in world.stack.stateful] != [
-            s.name for s in self.world.stack.stateful
-        ]:
-            self._s %= world.tiles  # the old mode would mean something else
+        running = self._play.world
         self._play.use(world)
+        self._fit_state(running)
         self._space, self._ready = None, False
 
     @property
     def layers(self) -> tuple[Layer, ...]:
         """The attached layers, in the order that their hooks run."""
-        return self.world.layers
+        wrappers = ((self._wrappers.get(layer.name), layer) for layer in self.world.layers)
+        return tuple(w if type(w) is type(layer) else layer for w, layer in wrappers)
 
     @property
     def map_seed(self) -> int:
         return self.world.map_seed
 
-    @property
-    def map_index(self) -> int:
-        return self._play.number or 0
+    @map_seed.setter
+    def map_seed(self, seed: int | None) -> None:
+        self.change({"map_seed": seed})
 
     @property
+    def map_index(self) -> int:
+        return self._play.map_index
+
+    @part_of_model
+    def nrow(self) -> int:
+        return self.world.shape[0]
+
+    @part_of_model
+    def ncol(self) -> int:
+        return self.world.shape[1]
+
+    @part_of_model
     def P(self) -> Transitions:
         """`P[state][action]`: a list of (prob, next_state, reward, terminated)."""
         return self.lake.P
 
-    @property
+    @part_of_model
     def desc(self) -> Array:
         return self.lake.desc
 
-    @property
+    @part_of_model
     def initial_state_distrib(self) -> Array:
-        starts = self.lake.tables.starts[0]
-        return starts / starts.sum()
+        return self.lake._initial_state_distrib()
 
     @property
     def reward_range(self) -> tuple[float, float]:
-        declared = [bound for bounds in self.world.stack.pays.values() for bound in bounds]
-        tables = self.lake.tables
-        table = tables.reward if tables.move_reward is None else tables.pay()[~tables.terminal]
-        paid = [0.0, *declared, table.min(), table.max()]
-        return float(min(paid)), float(max(paid))
+        """Bounds on what a step pays. Assigning it changes only what is reported."""
+        return self._reward_range or self.lake._reward_range()
+
+    @reward_range.setter
+    def reward_range(self, bounds: tuple[float, float]) -> None:
+        self._reward_range = bounds
 
     @property
     def s(self) -> int:
@@ -203,7 +268,7 @@ class LakeEnv(gym.Env[Any, Any]):
     @s.setter
     def s(self, state: int) -> None:
         self._loaded()
-        self._s = checks.integer("s", state, 0, self.world.states - 1)
+        self._s = checks.integer("s", state, 0, self._play.world.states - 1)
         self._play.mark(self._s)
 
     @property
@@ -237,18 +302,25 @@ class LakeEnv(gym.Env[Any, Any]):
 
     @property
     def np_random(self) -> np.random.Generator:
-        if self._np_random is None:
-            self._play.draw_from(super().np_random)
-        return super().np_random
+        """Its state can be saved and restored: once it is read, nothing is drawn ahead."""
+        generator = super().np_random
+        self._play.draw_from(generator)
+        return generator
 
     @np_random.setter
     def np_random(self, generator: np.random.Generator) -> None:
         self._np_random, self._np_random_seed = generator, -1
         self._play.draw_from(generator)
 
+    @property
+    def np_random_seed(self) -> int:
+        if self._np_random is None:
+            self._play.draw_from(super().np_random, ahead=True)
+        return super().np_random_seed
+
     def _attach(self, layer: Layer) -> None:
         beneath = [wrapper for wrapper in chain(layer.env) if isinstance(wrapper, Layer)]
-        wrapping = (other for other in self.layers if other.unwrapped is self)
+        wrapping = (other for other in self.layers if other in self._wrappers.values())
         if others := [other.name for other in wrapping if other not in beneath]:
             raise ValueError(
                 f"this core already belongs to a stack with {', '.join(others)}. Wrapping changes "
@@ -257,11 +329,36 @@ class LakeEnv(gym.Env[Any, Any]):
         before = self.world
         try:
             layer.attached(self)
-            self.world = self.world.plus(layer)
+            self.world = self.world.plus(layer._twin(vars(layer)))
         except ValueError:
             if self.world is not before:
                 self.world = before
             raise
+        self._wrappers[layer.name] = layer
+
+    def _assign(self, layer: Layer, argument: str, value: Any) -> None:
+        if self._wrappers.get(layer.name) is not layer:
+            raise AttributeError(
+                f"a hook, or code that holds a World, changed self.{argument} of {layer.name}. "
+                f"Hooks are pure and a World is immutable: use env.set_wrapper_attr"
+            )
+        self.change({f"{layer.name}.{argument}": value})
+
+    @staticmethod
+    def _stand_in(world: World) -> LakeEnv:
+        """A core to build a layer on."""
+        core = LakeEnv()
+        core._play.use(world)
+        return core
+
+    def _fit_state(self, earlier: World) -> None:
+        """Drops the mode, if it would now mean something else."""
+        old, new = (
+            [(layer.name, layer.mode_count) for layer in world.stack.stateful]
+            for world in (earlier, self._play.world)
+        )
+        if old != new:
+            self._s %= earlier.tiles
 
     def _loaded(self) -> ScalarLake:
         """Builds the current lake, if it has not been played or the world has changed."""
@@ -278,10 +375,10 @@ class LakeEnv(gym.Env[Any, Any]):
     def _resume(self) -> None:
         if self._play.number is None:
             raise gym.error.ResetNeeded("call reset() first")
-        stack, tables = self.world.stack, self._loaded().tables
+        stack, tables = self._play.world.stack, self._loaded().tables
         extras = tables.infos or stack.lake_informers or stack.observes
         self._plain = not extras and tables.observation is None and self.render_mode != "human"
-        self._ready = True
+        self._ready = self._play.latest is self._play.world  # else the next reset has work to do
 
     def _report(self, action: int, reward: float) -> tuple[Any, dict[str, Any]]:
         """The observation and the info."""
@@ -296,3 +393,9 @@ class LakeEnv(gym.Env[Any, Any]):
             return stack.observe(view)[0], info
         seen = play.tables.observation
         return state if seen is None else seen[play.origin + state], info
+
+
+CORE_ARGUMENTS = tuple(inspect.signature(LakeEnv.__init__).parameters)[1:]
+for _name in CORE_ARGUMENTS:
+    if not hasattr(LakeEnv, _name):
+        setattr(LakeEnv, _name, setting(_name))

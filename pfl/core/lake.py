@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NoReturn
 
 import numpy as np
 
+from pfl.core import checks
 from pfl.core.blueprint import copier, neutral_entries
 from pfl.core.grid import GOAL, HIDDEN, Array, Shape, frozen
 from pfl.core.lakes import Lakes, painted
+from pfl.core.read_only import read_only
 from pfl.core.scene import Scene, as_rows
+from pfl.core.solve.q_star import q_star
 from pfl.core.stack import Stack
-from pfl.core.tables import Tables, Transitions, transition_lists
+from pfl.core.tables import FinishedTables, Tables, Transitions, transition_lists
 
 
 class Lake:
@@ -36,6 +40,7 @@ class Lake:
     def __init__(self, stack: Stack, lakes: Lakes, tables: Tables, redrawn: bool) -> None:
         for array in (*tables.arrays().values(), *lakes.data.values()):
             frozen(array)
+        tables = FinishedTables(**{f.name: getattr(tables, f.name) for f in fields(tables)})
         vars(self).update(
             shape=lakes.shape, redrawn=redrawn, tables=tables, _lakes=lakes, _stack=stack
         )
@@ -60,10 +65,10 @@ class Lake:
         """The rows of letters, at the start."""
         return as_rows(self._lakes.tiles, self.shape[1])
 
-    @property
+    @cached_property
     def desc(self) -> Array:
         """The board as a (row, col) array of bytes, as in `FrozenLake-v1`."""
-        return self._lakes.tiles.view("S1").reshape(self.shape)
+        return read_only(self._lakes.tiles.view("S1").reshape(self.shape))
 
     @cached_property
     def P(self) -> Transitions:
@@ -102,6 +107,27 @@ class Lake:
         if hidden is not None:
             tiles = painted(tiles, hidden, HIDDEN)
         return Scene(self.shape, tiles, agents, *self._decorations)
+
+    # What an env answers under the same names, single or in a batch.
+
+    def _initial_state_distrib(self) -> Array:
+        starts = self.tables.starts[0]
+        return read_only(starts / starts.sum())
+
+    def _reward_range(self) -> tuple[float, float]:
+        tables = self.tables
+        table = tables.reward if tables.move_reward is None else tables.pay()[~tables.terminal]
+        declared = [bound for bounds in self._stack.pays.values() for bound in bounds]
+        paid = [0.0, *declared, table.min(), table.max()]
+        return float(min(paid)), float(max(paid))
+
+    def _q_table(
+        self, own_gamma: float, max_iter: Any = None, tolerance: Any = None, *, gamma: Any = None
+    ) -> Array:
+        if max_iter is not None:
+            checks.integer("max_iter (pass gamma by keyword)", max_iter)
+        gamma = own_gamma if gamma is None else checks.discount("gamma", gamma)
+        return q_star(self.tables, gamma)[0]
 
     @cached_property
     def _decorations(self) -> tuple[Any, ...]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import gymnasium as gym
@@ -12,6 +15,7 @@ from pfl.core.grid import CORE_LETTERS, Array, Shape
 
 if TYPE_CHECKING:
     from pfl.core.env import LakeEnv
+    from pfl.core.generate.lake_list import LakeList
     from pfl.core.lake import Lake
     from pfl.core.lakes import Lakes
     from pfl.core.moves import Moves
@@ -19,11 +23,26 @@ if TYPE_CHECKING:
     from pfl.core.scene import Look
     from pfl.core.tables import Tables
     from pfl.core.view import View
+    from pfl.core.world import World
 
 
 # Who first claimed each letter and blueprint key, so that an error can name a missing layer.
 LETTER_OWNERS: dict[str, str] = {}
 ENTRY_OWNERS: dict[str, str] = {}
+# A layer's attributes that tie it to its place in a stack.
+_WRAPPING = ("env", "step", "reset", "_cached_spec")
+
+
+def _noting_its_end(init: Callable[..., None]) -> Any:
+    """Once a layer's outermost constructor has returned, its arguments are live settings."""
+
+    @wraps(init)
+    def noting(self: Layer, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        if type(self).__init__ is noting:
+            self._is_built = True
+
+    return noting
 
 
 class Shortcut(gym.Wrapper[Any, Any, Any, Any]):
@@ -46,7 +65,8 @@ class Layer(Shortcut, RecordConstructorArgs):
     Wrapping attaches the layer to the core, which runs the hooks. So a layer works in the single,
     vector and multi-agent envs alike, and `P`, Q* and pictures follow from it. Override only the
     hooks that you need. Pass every constructor argument on to `super().__init__(env, ...)` by
-    keyword: it becomes an attribute, and is recorded in the env's spec.
+    keyword: it becomes an attribute, and is recorded in the env's spec. Assigning that attribute
+    builds the layer again with the new value, for use from the next reset on.
 
     Attributes:
         name: Keys the layer's noise, and orders layers of equal priority. The class's name, unless
@@ -66,6 +86,7 @@ class Layer(Shortcut, RecordConstructorArgs):
         reads_last_step: Whether `observe` or `features` needs `view.last_action` or its reward.
         forgets_trail: Whether every reset clears the trail that `hide` reads.
         episodes_per_lake: How often `choose_lakes` is asked.
+        lake_list: The `LakeList` whose `numbers` `choose_lakes` returns, if any.
     """
 
     name: ClassVar[str]
@@ -82,11 +103,15 @@ class Layer(Shortcut, RecordConstructorArgs):
     reads_last_step: ClassVar[bool] = False
     forgets_trail: bool = False
     episodes_per_lake: int = 1
+    lake_list: LakeList | None = None
+    _is_built = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "name" not in vars(cls):
             cls.name = cls.__name__
+        if inspect.unwrap(cls.__init__) is cls.__init__ or "__init__" in vars(cls):
+            cls.__init__ = _noting_its_end(cls.__init__)  # type: ignore[method-assign]
         if "observe" in vars(cls):
             cls.defines_observation = True
         for letter in cls.letters:
@@ -99,16 +124,26 @@ class Layer(Shortcut, RecordConstructorArgs):
         if cls.blueprint_key:
             ENTRY_OWNERS.setdefault(cls.blueprint_key, cls.name)
 
+    @_noting_its_end
     def __init__(self, env: gym.Env[Any, Any], **arguments: Any) -> None:
         core: Any = getattr(env, "unwrapped", None)
         if not hasattr(core, "_attach"):
             raise ValueError(f"{self.name} must wrap a pfl.LakeEnv or a stack over one, got {env}")
         RecordConstructorArgs.__init__(self, **arguments)
         Shortcut.__init__(self, env)
-        # An argument named like a method, such as `step`, must not replace it.
-        methods = {name for name in arguments if callable(getattr(type(self), name, None))}
-        vars(self).update({k: v for k, v in arguments.items() if k not in methods})
+        vars(self).update(self._as_attributes(arguments))
         core._attach(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        patch = callable(value) and callable(getattr(type(self), name, None))
+        if self._is_built and name in self._saved_kwargs and not patch:
+            core: Any = self.unwrapped
+            core._assign(self, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))  # a twin shares the dict, and would get it half copied
 
     if TYPE_CHECKING:
 
@@ -232,6 +267,40 @@ class Layer(Shortcut, RecordConstructorArgs):
     def implements(cls, hook: str) -> bool:
         """Whether this class overrides a hook."""
         return getattr(cls, hook) is not getattr(Layer, hook)
+
+    # A world holds a twin of each wrapper, so that assigning to the wrapper leaves it as it was.
+
+    def _twin(self, attributes: dict[str, Any]) -> Layer:
+        twin = object.__new__(type(self))
+        object.__setattr__(twin, "__dict__", attributes)
+        return twin
+
+    def _rebuilt_on(self, world: World, changes: Mapping[str, Any]) -> World:
+        """`world` under a layer like this one, with some other arguments."""
+        arguments = {**self._saved_kwargs, **changes}
+        parameters = list(inspect.signature(type(self)).parameters.values())[1:]
+        if arguments.keys() != {p.name for p in parameters} and not any(
+            p.kind is p.VAR_KEYWORD for p in parameters
+        ):  # it does not pass its arguments on, so it cannot be built from them
+            attributes = {**vars(self), **self._as_attributes(changes), "_saved_kwargs": arguments}
+            return world.plus(self._twin(attributes))
+        core: Any = self.unwrapped
+        stand_in = core._stand_in(replace(world, provisional=world.provisional - {self.name}))
+        fresh = type(self)(stand_in, **arguments)
+        # Else each rebuilt layer would keep all earlier worlds alive.
+        vars(fresh).update({k: v for k, v in vars(self).items() if k in _WRAPPING})
+        rebuilt: World = replace(stand_in.world, provisional=world.provisional)
+        return rebuilt
+
+    def _read_as(self, arguments: Mapping[str, Any], twin: Layer | None) -> None:
+        """Makes this wrapper read as its new twin, or else as `arguments`."""
+        shown = {k: v for k, v in vars(twin).items() if k not in _WRAPPING} if twin else {}
+        shown |= {**self._as_attributes(arguments), "_saved_kwargs": dict(arguments)}
+        object.__setattr__(self, "__dict__", vars(self) | shown)
+
+    def _as_attributes(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """An argument named like a method, such as `step`, must not replace it."""
+        return {k: v for k, v in arguments.items() if not callable(getattr(type(self), k, None))}
 
 
 def arguments_of(layer: Layer) -> dict[str, Any]:

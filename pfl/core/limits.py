@@ -2,6 +2,7 @@
 
 MAX_SIDE = 1024
 MAX_LAKE_NUMBER = 2**62
+MAX_LISTED_LAKES = 2**20
 MAX_ENVS = 2**20
 MAX_VECTOR_TILES = 2**26  # envs (or agents) x states
 MAX_OBSERVATION_VALUES = 2**27  # envs (or agents) x values per observation
@@ -22,3 +23,4 @@ MAX_DATASET_STEPS = 10**10  # streams x steps
 MAX_ROLLOUT_VALUES = 2**30  # steps per rollout x envs x values per observation
 MAX_HORIZON = 10**6
 MAX_SCORED_EPISODES = 10**8  # maps x episodes
+BATCH_STATES = 2**17  # about the largest batch of lakes whose arrays stay in cache

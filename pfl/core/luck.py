@@ -27,6 +27,7 @@ class SlipSampler:
     """
 
     def __init__(self) -> None:
+        self.draws_ahead = True  # faster, for a generator that nobody else holds
         self._slip: Slips | None = None
         self._generator: np.random.Generator | None = None
         self._bins: Array = np.zeros(0, np.uint16)
@@ -53,9 +54,10 @@ class SlipSampler:
         return directions
 
     def _next_bins(self, count: int, generator: np.random.Generator) -> Array:
-        if generator is not self._generator or len(self._bins) < count:
+        if not self.draws_ahead or generator is not self._generator or len(self._bins) < count:
             # Whole words cost a fraction of what small integers do.
-            words = generator.integers(0, 2**64, max(count, _DRAWN_AHEAD) // 4 + 1, np.uint64)
+            drawn = max(count, _DRAWN_AHEAD * self.draws_ahead)
+            words = generator.integers(0, 2**64, drawn // 4 + 1, np.uint64)
             self._generator, self._bins = generator, words.view(np.uint16) & np.uint16(_BINS - 1)
         bins, self._bins = self._bins[:count], self._bins[count:]
         return bins

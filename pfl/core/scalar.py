@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
+from pfl.core.changes import acts_at_once, changed
 from pfl.core.compiled import CompiledLakes
+from pfl.core.generate.lake_list import map_indices
 from pfl.core.generate.prefetch import KEEP, Prefetcher, read_options
 from pfl.core.grid import Array, neighbours
 from pfl.core.lake import Lake
@@ -64,20 +66,40 @@ class ScalarLake:
         self.trail: bytearray | None = None
         self._trails = trails
         self._uniforms: list[float] = []  # drawn ahead, the next one last
+        self._generator: np.random.Generator | None = None
+        self._prefetcher: Prefetcher | None = None
         self.use(world)
 
     def use(self, world: World) -> None:
-        """Forgets everything that was built, to rebuild it on demand."""
-        self.world = world
-        self._prefetcher: Prefetcher | None = None
+        """Plays another world from now on. The current lake is rebuilt on demand."""
+        self.world = self.latest = world
+        if self._prefetcher is not None:
+            self._prefetcher.use(world, [world.map_seed])
         self.loaded, self.row, self.origin = False, 0, 0
         self._lake: Lake | None = None
 
-    def draw_from(self, generator: np.random.Generator) -> None:
-        self._generator, self._uniforms = generator, []
+    def change(self, settings: Mapping[str, Any]) -> None:
+        """`latest` takes the settings now, and `world` at the next reset, switches aside."""
+        running, latest = self.world, changed(self.latest, settings)
+        if self.number is None:
+            running = latest
+        elif acts_at_once(running, settings):
+            running = latest if running is self.latest else changed(running, settings)
+        if running is not self.world:
+            self.use(running)
+        self.latest = latest
+
+    def draw_from(self, generator: np.random.Generator, ahead: bool = False) -> None:
+        """Drawing `ahead` is faster, and is for a PCG64 that nobody else holds."""
+        if self._uniforms and generator is self._generator:
+            generator.bit_generator.advance(-len(self._uniforms))  # type: ignore[attr-defined]
+        self._generator, self._ahead, self._uniforms = generator, ahead, []
 
     def uniform(self) -> float:
         if not self._uniforms:
+            assert self._generator is not None
+            if not self._ahead:
+                return self._generator.random()
             self._uniforms = self._generator.random(_UNIFORMS_AHEAD)[::-1].tolist()
         return self._uniforms.pop()
 
@@ -85,11 +107,17 @@ class ScalarLake:
         """Moves to the lake that a reset calls for, and returns its starts."""
         chosen, prefetcher = KEEP, self._prefetcher or self._new_prefetcher()
         if options:
-            regenerate, number = read_options(self.world, options)
+            regenerate, number = read_options(self.latest, options)
             if number is not None:
                 chosen = checks.integer("map_index", number, 0, MAX_LAKE_NUMBER)
             elif regenerate:
-                chosen = 0 if self.number is None else self.number + 1
+                chosen = 0 if self.number is None else self.map_index + 1
+            if chosen != KEEP and self.latest.stack.lake_list:
+                chosen = self.latest.stack.numbers_of(np.array(chosen)).item()
+        board = None
+        if self.latest is not self.world:
+            board = self.lake.board if self.trail is not None else None
+            self.use(self.latest)
         if seed is not None:
             prefetcher.restart(np.zeros(1, np.intp), [seed])
         if chosen != KEEP or self.world.stack.chooser is not None:
@@ -99,7 +127,9 @@ class ScalarLake:
             self.load()
         number = prefetcher.numbers.item(0)
         if self.trail is not None and (
-            number != self.number or self.world.stack.clears_trail(seed is not None)
+            number != self.number
+            or self.world.stack.clears_trail(seed is not None)
+            or (board and board != self.lake.board)
         ):
             self.trail = bytearray(len(self.trail))
         self.number, tables, row = number, self.tables, self.row
@@ -110,9 +140,15 @@ class ScalarLake:
         """Builds the current lake, if it has not been played or the world has changed."""
         if not self.loaded:
             prefetcher = self._prefetcher or self._new_prefetcher()
-            prefetcher.move(np.zeros(1, np.intp), np.array([self.number or 0]))
+            first = self.world.stack.numbers_of(np.zeros(1, np.int64))
+            numbers = first if self.number is None else np.array([self.number])
+            prefetcher.move(np.zeros(1, np.intp), numbers)
             self._enter(prefetcher)
         return self.tables
+
+    @property
+    def map_index(self) -> int:
+        return int(map_indices(self.number or 0))
 
     @property
     def lake(self) -> Lake:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterable
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from pfl.core.limits import MAX_MODES, MAX_STATES
 from pfl.core.view import View
 
 if TYPE_CHECKING:
+    from pfl.core.generate.lake_list import LakeList
     from pfl.core.lake import Lake
 
 
@@ -24,6 +26,7 @@ class Stack:
         self.layers = tuple(sorted(layers, key=lambda layer: (layer.priority, layer.name)))
         self.hiders = self.having("hide")
         self.lake_informers = self.having("lake_info")
+        self.shares_rewards = bool(self.having("shared_reward"))
         self.observer = next(iter(self.having("observe")), None)
         self.featurers = self.having("features")
         self.observes = bool(self.observer or self.featurers)  # more than an index
@@ -35,6 +38,14 @@ class Stack:
 
     def having(self, hook: str) -> tuple[Layer, ...]:
         return tuple(layer for layer in self.layers if layer.implements(hook))
+
+    @property
+    def lake_list(self) -> LakeList | None:
+        return self.chooser.lake_list if self.chooser else None
+
+    def numbers_of(self, indices: Array) -> Array:
+        """The lake numbers for some values of `map_index`."""
+        return self.lake_list.numbers_of(indices) if self.lake_list else indices
 
     @cached_property
     def stateful(self) -> tuple[Layer, ...]:
@@ -61,13 +72,15 @@ class Stack:
         return self.without([layer.name for layer in self.stateful if layer.keeps_routes])
 
     def stride(self, layer: Layer) -> int:
-        return math.prod(old.mode_count for old in self.stateful[: self.stateful.index(layer)])
+        below = takewhile(lambda other: other.name != layer.name, self.stateful)
+        return math.prod(other.mode_count for other in below)
+
+    def has_modes(self, layer: Layer) -> bool:
+        return any(other.name == layer.name for other in self.stateful)
 
     def mode_of(self, layer: Layer, modes: Array) -> Array:
         """A layer's own digit of the stack's modes."""
-        return (
-            modes // self.stride(layer) % layer.mode_count if layer in self.stateful else 0 * modes
-        )
+        return modes // self.stride(layer) % (layer.mode_count if self.has_modes(layer) else 1)
 
     def check_modes(self, tiles: int) -> None:
         if self.modes > MAX_MODES or self.modes * tiles > MAX_STATES:

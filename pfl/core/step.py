@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pfl.core.grid import Array, neighbours
+from pfl.core.grid import Array, Shape, neighbours
 from pfl.core.tables import Tables
 from pfl.core.view import STOOD, TOUCHED
 
@@ -45,9 +45,9 @@ def step(
 
 
 def extend_trails(
-    trails: Array, rows: Array, tables: Tables, before: Array, moved: Step, movers: Array
+    trails: Array, rows: Array, shape: Shape, before: Array, moved: Step, movers: Array
 ) -> None:
     """Marks, in `trails[rows]`, the tile that each of `movers` went for and the one it is on."""
     tiles = trails.shape[1]
-    trails[rows, neighbours(tables.shape)[before % tiles, moved.direction[movers]]] |= TOUCHED
+    trails[rows, neighbours(shape)[before % tiles, moved.direction[movers]]] |= TOUCHED
     trails[rows, moved.state[movers] % tiles] = STOOD

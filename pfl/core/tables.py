@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 from functools import cache
 
 import numpy as np
 
 from pfl.core.grid import GOAL, HOLE, START, TREE, Array, Shape, neighbours
 from pfl.core.lakes import Lakes
+from pfl.core.read_only import ReadOnlyDict, ReadOnlyList, refuse_edit
 from pfl.core.slips import OUTCOME_DIRECTIONS, Slips
 
 
@@ -111,7 +113,7 @@ class Tables:
     def _take(self, rows: Array) -> Tables:
         taken = {name: array.take(rows, axis=0) for name, array in self.arrays().items()}
         slip = self.slip.take(self._boards(rows)) if self.slip.varies else self.slip
-        return replace(self, **taken, slip=slip)  # type: ignore[arg-type]
+        return Tables(**vars(self) | taken | {"slip": slip})
 
     def _boards(self, rows: Array) -> Array:
         return (rows[:, None] * self.modes + np.arange(self.modes)).ravel()
@@ -141,6 +143,15 @@ class Tables:
                 values = f"values from 0 to {bound - 1}" if bound else "finite values"
                 raise ValueError(f"tables.{name} must have shape {shape} and {values}; {blame}")
             setattr(self, name, table)
+
+
+class FinishedTables(Tables):
+    """Those of a `Lake`."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self):
+            refuse_edit(f"tables.{name} of a finished lake", AttributeError)
+        super().__setattr__(name, value)
 
 
 def plain_tables(lakes: Lakes, letters: str) -> Tables:
@@ -173,12 +184,14 @@ def transition_lists(tables: Tables) -> Transitions:
             for row, order in zip(chances, OUTCOME_DIRECTIONS.tolist(), strict=True)
         ]
 
-    return {
-        state: {
-            action: [(1.0, state, 0.0, True)]
-            if terminal[state]
-            else [(p, ends[d], pay[state][d], terminal[ends[d]]) for p, d in move]
-            for action, move in enumerate(outcomes(letters[state], state // area))
-        }
-        for state, ends in enumerate(tables.next_state[0].tolist())
-    }
+    def moves(state: int, ends: list[int]) -> Iterator[ReadOnlyList]:
+        for move in outcomes(letters[state], state // area):
+            if terminal[state]:
+                yield ReadOnlyList([(1.0, state, 0.0, True)])
+            else:
+                yield ReadOnlyList(
+                    [(p, ends[d], pay[state][d], terminal[ends[d]]) for p, d in move]
+                )
+
+    states = enumerate(tables.next_state[0].tolist())
+    return ReadOnlyDict({s: ReadOnlyDict(enumerate(moves(s, ends))) for s, ends in states})

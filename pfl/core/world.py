@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -17,17 +17,33 @@ from pfl.core import checks
 from pfl.core.compiled import CompiledLakes
 from pfl.core.dynamics import compile_tables
 from pfl.core.generate.fixed_map import FixedMap
+from pfl.core.generate.lake_list import FIRST_BLUEPRINT, LakeList
 from pfl.core.generate.layouts import as_given, fixed_layouts, generated_layouts
 from pfl.core.generate.settings import TerrainSettings
 from pfl.core.grid import GOAL, Array, Shape
 from pfl.core.lake import Lake
+from pfl.core.lakes import in_row_order
 from pfl.core.layer import Layer, arguments_of
-from pfl.core.limits import MAX_LAKE_NUMBER, MAX_OBSERVATION_VALUES, MAX_VECTOR_TILES
+from pfl.core.limits import BATCH_STATES, MAX_LAKE_NUMBER, MAX_OBSERVATION_VALUES, MAX_VECTOR_TILES
 from pfl.core.noise import fold, fresh_seeds, seed_keys
 from pfl.core.solve.routes import UNREACHABLE, start_hops
 from pfl.core.stack import Stack
 
-_BATCH_STATES = 2**17  # about the largest batch whose arrays stay in cache
+
+class Preset(Protocol):
+    """What stacked a world's layers from arguments of its own, and can do so again."""
+
+    switches: frozenset[str]  # the arguments that act at once
+
+    def arguments(self, world: World) -> dict[str, Any]: ...
+
+    def layer_arguments(self, world: World) -> dict[str, dict[str, Any]]:
+        """For each layer that it could stack, by name."""
+
+    def name_for(self, world: World, setting: str) -> str | None:
+        """Its name for a "Layer.argument": "" if it has none, None if the layer is another's."""
+
+    def changed(self, world: World, changes: Mapping[str, Any]) -> World: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +58,7 @@ class World:
         provisional: Names of layers that a later one evicts, if it claims their name or a letter.
     """
 
-    _settings: Mapping[str, Any] = field(repr=False)
+    _core_arguments: dict[str, Any] = field(repr=False)
     _terrain: TerrainSettings = field(repr=False)
     fixed: FixedMap | None = field(repr=False)
     map_seed: int
@@ -51,6 +67,7 @@ class World:
     time_limit: int | None = None
     agents: int | None = None
     provisional: frozenset[str] = field(default=frozenset(), repr=False)
+    preset: Preset | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> World:
@@ -74,7 +91,7 @@ class World:
     @property
     def settings(self) -> dict[str, Any]:
         """A copy of the core's arguments, as given."""
-        return copy.deepcopy(dict(self._settings))
+        return copy.deepcopy(dict(self._core_arguments))
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -101,7 +118,7 @@ class World:
     @cached_property
     def batch_size(self) -> int:
         """How many lakes are best compiled at once."""
-        return max(1, _BATCH_STATES // self.states)
+        return max(1, BATCH_STATES // self.states)
 
     @cached_property
     def goal_range(self) -> tuple[float, float]:
@@ -129,7 +146,9 @@ class World:
             "max_border": None,
             "shoreline_jaggedness": 1,
         }
-        unused = [name for name, default in shaping.items() if self._settings[name] != default]
+        unused = [
+            name for name, default in shaping.items() if self._core_arguments[name] != default
+        ]
         if new is stack.landscaper and unused and not self.fixed:
             message = f"{new.name} replaces the shore and trees, so it ignores {', '.join(unused)}"
             warnings.warn(message, stacklevel=5)
@@ -140,16 +159,38 @@ class World:
 
     def pinned(self) -> World:
         """As if its `map_seed` had been given, so that the envs of a vector share it."""
-        return replace(self, _settings={**self._settings, "map_seed": self.map_seed})
+        return replace(self, _core_arguments={**self._core_arguments, "map_seed": self.map_seed})
 
     def lake(self, number: int = 0) -> Lake:
-        """One lake of the catalogue."""
-        return self.compile([checks.integer("number", number, 0, MAX_LAKE_NUMBER)]).lake(0)
+        """The lake with this `map_index`."""
+        index = checks.integer("number", number, 0, MAX_LAKE_NUMBER)
+        return self.compile(self.stack.numbers_of(np.array([index]))).lake(0)
 
-    def compile(self, numbers: Iterable[int], map_keys: Array | None = None) -> CompiledLakes:
-        """Lake `numbers[row]` for each row, of `map_seed` or of the seed with `map_keys[row]`."""
-        keys = fold(seed_keys([self.map_seed]) if map_keys is None else map_keys, np.array(numbers))
+    def check(self) -> None:
+        """Raises now what the first reset would."""
+        if listed := self.stack.lake_list:
+            listed.check(self._checked_stack, self.map_seed)
+        self.compile(listed.numbers[:1] if listed else [0])
+
+    def compile(
+        self, numbers: Iterable[int], map_keys: Array | None = None, lists: Iterable[LakeList] = ()
+    ) -> CompiledLakes:
+        """Lake `numbers[row]` for each row, of `map_seed` or of the seed with `map_keys[row]`.
+
+        A number may stand for a blueprint of the stack's list, or of one of `lists`.
+        """
+        array = np.array(numbers)
+        keys = fold(seed_keys([self.map_seed]) if map_keys is None else map_keys, array)
         stack, shared = self._checked_stack, self.agents is not None
+        if array.max() >= FIRST_BLUEPRINT:
+            parts, redrawn = [], np.zeros(len(array), np.int64)
+            for listed in filter(None, {stack.lake_list, *lists}):
+                if len(rows := np.flatnonzero(listed.holds(array))):
+                    parts.append((rows, listed.layouts(array[rows], stack, self.map_seed)))
+            if len(rows := np.flatnonzero(array < FIRST_BLUEPRINT)):
+                layouts, redrawn[rows] = generated_layouts(self._terrain, stack, keys[rows])
+                parts.append((rows, layouts))
+            return CompiledLakes.of(stack, in_row_order(parts), redrawn, shared)
         if self.fixed is None:
             return CompiledLakes.of(stack, *generated_layouts(self._terrain, stack, keys), shared)
         self.fixed.check_covered_by(stack)
@@ -207,5 +248,5 @@ class World:
     def _identity(self) -> str:
         layers = [(type(layer), arguments_of(layer)) for layer in self.layers]
         return repr(
-            (self._settings, layers, self.map_seed, self.gamma, self.time_limit, self.agents)
+            (self._core_arguments, layers, self.map_seed, self.gamma, self.time_limit, self.agents)
         )

@@ -1,7 +1,7 @@
 """The shared lake, in PettingZoo's parallel form."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import index
@@ -15,16 +15,15 @@ from pfl.core.env import LakeEnv
 from pfl.core.generate.prefetch import RESET_OPTIONS
 from pfl.core.grid import Array
 from pfl.core.lake import Lake
-from pfl.core.limits import MAX_AGENTS
-from pfl.core.noise import fresh_seeds
-from pfl.core.scene import RENDER_MODES, Scene, Screen
+from pfl.core.read_only import ReadOnlyDict
+from pfl.core.scene import Scene, Screen
 from pfl.core.world import World
-from pfl.core.wrapped import world_of
+from pfl.game.rules import Payoff, Rules
 from pfl.multi_agent.agents import Agents
-from pfl.multi_agent.payoffs import REWARD_MODES, shared_out
+from pfl.multi_agent.arguments import shared_world
 from pfl.multi_agent.state import state_space, state_vector
 from pfl.oracle import Expert
-from pfl.preset import ProceduralFrozenLakeEnv, setting_names
+from pfl.preset import maps_settings
 
 PerAgent = dict[str, Any]
 _ACTIONS = frozenset(range(4))
@@ -41,9 +40,11 @@ class SharedLake(ParallelEnv):
             aside; "none" lets them pass through each other.
         goals: "shared" pays everyone who arrives; "consumed" pays the first arrival only.
         rewards: "individual", "team" (all get the mean) or "zero_sum" (own less the others' mean).
+            Or a function `(earned, sharing)` of (env, agent) arrays, which returns the rewards.
         finished: "leave", or "park" to stay listed with `info["finished"]` until all are done.
             By default, agents leave under individual rewards and park under the others.
         share_fog: Whether each agent knows what any of them has seen.
+        observe_agent: Whether the observation says which agent is looking: see `ObserveAgent`.
         **settings: The preset's arguments. Without a `map_seed`, the first reset's seed is used.
     """
 
@@ -57,33 +58,19 @@ class SharedLake(ParallelEnv):
         stack: gym.Env[Any, Any] | None = None,
         collisions: str = "block",
         goals: str = "shared",
-        rewards: str = "individual",
+        rewards: str | Payoff = "individual",
         finished: str | None = None,
         share_fog: bool = False,
+        observe_agent: bool = False,
         render_mode: str | None = None,
         **settings: Any,
     ) -> None:
-        count = checks.integer("n_agents", n_agents, 1, MAX_AGENTS)
-        blocking = checks.choice("collisions", collisions, ("block", "none")) == "block"
-        consuming = checks.choice("goals", goals, ("shared", "consumed")) == "consumed"
-        self._reward_mode = checks.choice("rewards", rewards, REWARD_MODES)
-        if rewards == "zero_sum" and count < 2:
-            checks.refuse("n_agents", n_agents, "at least 2 with rewards='zero_sum'")
-        finished = checks.choice("finished", finished, (None, "leave", "park"))
-        self._parking = finished == "park" if finished else rewards != "individual"
-        own = ("n_agents", "max_cycles", "collisions", "goals", "rewards", "finished", "share_fog")
-        for name in settings.keys() - setting_names():
-            raise ValueError(checks.unknown_name("argument", name, [*own, *setting_names()]))
-        if stack is not None and settings:
-            raise ValueError(
-                f"give either stack or the preset's arguments, got {list(settings)} too"
-            )
-        template = ProceduralFrozenLakeEnv(**settings) if stack is None else stack
-        world = replace(world_of(template), agents=count)
-        max_cycles = checks.integer("max_cycles", max_cycles, 1)
-        self.max_cycles = min(max_cycles, world.time_limit or max_cycles)
-        modes = (None, *RENDER_MODES)
-        self.render_mode = checks.choice("render_mode", render_mode, modes) or template.render_mode
+        self.rules = rules = Rules.of(n_agents, collisions, goals, rewards, finished, share_fog)
+        world, self.render_mode = shared_world(
+            rules, max_cycles, stack, observe_agent, render_mode, settings
+        )
+        count, self._parking = rules.agents, rules.parking
+        self.max_cycles: Any = world.time_limit
 
         space = world.space()
         world.check_room(count, "n_agents", space)
@@ -92,10 +79,9 @@ class SharedLake(ParallelEnv):
         self.observation_spaces = dict.fromkeys(self.possible_agents, space)
         self.action_spaces = {agent: gym.spaces.Discrete(4) for agent in self.possible_agents}
 
-        self._rules = count, blocking, consuming, checks.flag("share_fog", share_fog)
-        self._agents = Agents(world, *self._rules)
+        self._agents = Agents(world, rules)
         self._seed_is_open = stack is None and settings.get("map_seed") is None
-        self._screen, self._expert = Screen(self.render_mode), Expert(template)
+        self._screen, self._expert = Screen(self.render_mode), Expert(LakeEnv(), world.gamma)
         self._listed: list[int] = []  # the numbers of `agents`
         self._cycle = 0
 
@@ -125,16 +111,15 @@ class SharedLake(ParallelEnv):
         self, actions: Mapping[str, Any]
     ) -> tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]:
         names, listed, done = self.agents, self._listed, self._agents.done
-        earned = self._agents.move(listed, self._checked(actions))
-        own = [earned.get(agent, 0.0) for agent in listed] if self._parking else earned.values()
-        paid = shared_out(own, self._reward_mode)
+        out_of_time = self._cycle + 1 >= self.max_cycles
+        movers = [agent for agent in listed if not done[agent]] if out_of_time else ()
+        paid = self._agents.move(listed, self._checked(actions))
         observations, infos = self._report()
         terminations, truncations = dict.fromkeys(names, False), dict.fromkeys(names, False)
 
         self._cycle += 1
-        out_of_time = self._cycle >= self.max_cycles
         if out_of_time:  # parked agents had finished in time
-            truncations.update({self.possible_agents[agent]: True for agent in earned})
+            truncations.update({self.possible_agents[agent]: True for agent in movers})
         finished = [agent for agent in listed if done[agent]]
         if out_of_time or (len(finished) == len(listed) if self._parking else finished):
             terminations.update({self.possible_agents[agent]: True for agent in finished})
@@ -174,7 +159,7 @@ class SharedLake(ParallelEnv):
     @property
     def world(self) -> World:
         """The settings and layers of the lake, as a value."""
-        return self._agents.play.world
+        return self._agents.play.latest
 
     @property
     def winners(self) -> list[str]:
@@ -189,7 +174,7 @@ class SharedLake(ParallelEnv):
     @property
     def positions(self) -> dict[str, int]:
         """Every agent's canonical state, finished or not."""
-        return dict(zip(self.possible_agents, self._agents.positions))
+        return ReadOnlyDict(zip(self.possible_agents, self._agents.positions))
 
     @property
     def lake(self) -> Lake:
@@ -203,12 +188,24 @@ class SharedLake(ParallelEnv):
 
     @property
     def map_index(self) -> int:
-        return self._agents.play.number or 0
+        return self._agents.play.map_index
 
-    def forget_map_seed(self) -> None:
-        """Takes the `map_seed` from the first reset's seed, or else picks a new one."""
-        self._agents.play.use(replace(self.world, map_seed=fresh_seeds(1)[0]))
-        self._seed_is_open = True
+    def set_maps(self, maps: Sequence[Any] | None, weights: Sequence[float] | None = None) -> None:
+        """See `RegenerateOnReset.set_maps`."""
+        self.change(maps_settings(maps, weights))
+
+    def change(self, settings: Mapping[str, Any]) -> None:
+        """See `LakeEnv.change`."""
+        play = self._agents.play
+        play.change(settings)
+        self._expert = Expert(LakeEnv(), self.world.gamma)
+        if play.number is not None:
+            play.load()
+        self._seed_is_open &= "map_seed" not in settings
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Assigns one setting."""
+        self.change({name: value})
 
     def _checked(self, actions: Mapping[str, Any]) -> list[int]:
         try:

@@ -19,8 +19,10 @@ def state_space(world: World, agents: int) -> gym.spaces.Box:
 
 def state_vector(game: Agents, elapsed: float) -> Array:
     view = game.view([0])
-    planes = view.tiles[0] == np.frombuffer(game.stack.letters.encode(), np.uint8)[:, None]
-    row, col = np.divmod(game.positions, view.shape[1])
+    planes = (
+        view.tiles[0] == np.frombuffer(game.play.world.stack.letters.encode(), np.uint8)[:, None]
+    )
+    row, col = np.divmod(np.mod(game.positions, game.play.world.tiles), view.shape[1])
     agents = np.stack([row / view.shape[0], col / view.shape[1], game.done], axis=1)
     parts = (planes.ravel(), view.goal_values[0], agents.ravel(), [min(elapsed, 1)])
     return np.concatenate(parts, dtype=np.float32)

@@ -1,6 +1,7 @@
 """What both adapters owe SB3."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,12 +9,13 @@ import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 
+from pfl.core.batch_attributes import CHANGING_METHODS
 from pfl.core.grid import Array
 from pfl.core.scene import RENDER_FPS
 
 
 class LakeVecEnv(VecEnv):
-    """Keeps `Monitor`'s episode statistics. There are no single envs inside to call or change."""
+    """Keeps `Monitor`'s episode statistics."""
 
     def __init__(self, num_envs: int, observation_space: gym.Space[Any]) -> None:
         super().__init__(num_envs, observation_space, gym.spaces.Discrete(4))
@@ -26,25 +28,42 @@ class LakeVecEnv(VecEnv):
         self._actions = actions
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        values = self._attribute(attr_name)
-        return [values[index] for index in self._get_indices(indices)]
+        return self._chosen(self._call("get_wrapper_attr", attr_name), indices)
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
-        raise AttributeError(f"cannot set {attr_name!r}: use SB3's own make_vec_env for that")
+        """Assigns a setting, for all envs, or the state `s` of some."""
+        if attr_name != "s":
+            self.env_method("set_wrapper_attr", attr_name, value, indices=indices)
+            return
+        states = self.get_attr("s")
+        for index in self._get_indices(indices):
+            states[index] = value
+        self._place(states)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> Any:
-        if method_name != "render":
-            raise AttributeError(
-                f"cannot call {method_name!r}: use SB3's own make_vec_env for that"
-            )
-        images = self.get_images()
-        return list(images) if indices is None else [images[i] for i in self._get_indices(indices)]
+        some = len(set(self._get_indices(indices))) < self.num_envs
+        if some and method_name in CHANGING_METHODS:
+            raise ValueError(f"these envs share their settings, so {method_name} takes no indices")
+        return self._chosen(self._call(method_name, *args, **kwargs), indices)
 
     def env_is_wrapped(self, wrapper_class: type[Any], indices: Any = None) -> list[bool]:
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
 
-    def _attribute(self, name: str) -> Any:
+    def _call(self, name: str, *args: Any, **kwargs: Any) -> Sequence[Any]:
         raise NotImplementedError
+
+    def _place(self, states: list[int]) -> None:
+        raise NotImplementedError
+
+    def _chosen(self, values: Sequence[Any], indices: Any) -> list[Any]:
+        return list(values) if indices is None else [values[i] for i in self._get_indices(indices)]
+
+    def _merged_options(self, options: list[dict[str, Any]]) -> dict[str, Any]:
+        if all(option.keys() == {"map_index"} for option in options):
+            return {"map_index": [option["map_index"] for option in options]}
+        if any(option != options[0] for option in options):
+            raise ValueError("give every env the same reset options, or each its own map_index")
+        return options[0]
 
     def _restart(self) -> None:
         self._returns[:] = self._lengths[:] = 0
@@ -52,7 +71,7 @@ class LakeVecEnv(VecEnv):
         self._reset_options()
 
     def _end_episode(
-        self, slot: int, observation: Any, cut_short: bool, won: bool
+        self, slot: int, observation: Any, cut_short: bool, won: bool, map_index: int
     ) -> dict[str, Any]:
         episode = {
             "r": round(float(self._returns[slot]), 6),
@@ -65,4 +84,5 @@ class LakeVecEnv(VecEnv):
             "TimeLimit.truncated": cut_short,
             "episode": episode,
             "is_success": won,
+            "map_index": map_index,
         }

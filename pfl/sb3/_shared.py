@@ -8,8 +8,10 @@ from stable_baselines3.common.vec_env import VecEnv
 from pfl.core import checks
 from pfl.core.grid import Array
 from pfl.core.limits import MAX_ENVS
-from pfl.multi_agent.parallel import SharedLake
+from pfl.multi_agent.vector import SharedLakes
 from pfl.sb3._base import LakeVecEnv
+
+_OF_THE_GAME = ("rules", "max_cycles", "metadata")
 
 
 def make_shared_vec_env(n_lakes: int = 1, seed: int | None = None, **arguments: Any) -> VecEnv:
@@ -18,16 +20,10 @@ def make_shared_vec_env(n_lakes: int = 1, seed: int | None = None, **arguments: 
     It takes the arguments of `pfl.shared_lake_v0.parallel_env`. The slots of a lake are all done
     on the step that its episode ends. Until then an early finisher's slot idles: its action is
     ignored, `info["finished"]` is true, and it earns what the reward mode gives it. Only agents
-    that were still playing when time ran out get `TimeLimit.truncated`.
+    that were still playing when time ran out get `TimeLimit.truncated`. The callback
+    `SkipIdleSlots` keeps PPO and A2C from learning from idle slots.
     """
-    first = SharedLake(**arguments)
-    slots = checks.integer("n_lakes", n_lakes, 1, MAX_ENVS) * len(first.possible_agents)
-    first.world.check_room(slots, "n_lakes x n_agents", first.observation_space("agent_0"))
-    lakes = [first, *(SharedLake(**arguments) for _ in range(n_lakes - 1))]
-    if first.world.settings["map_seed"] is None:
-        for lake in lakes:  # with a stack too, each picks its own
-            lake.forget_map_seed()
-    envs = _SharedVecEnv(lakes)
+    envs = _SharedVecEnv(SharedLakes(checks.integer("n_lakes", n_lakes, 1, MAX_ENVS), **arguments))
     if seed is not None:
         envs.seed(seed)
         envs.action_space.seed(int(seed))
@@ -35,60 +31,64 @@ def make_shared_vec_env(n_lakes: int = 1, seed: int | None = None, **arguments: 
 
 
 class _SharedVecEnv(LakeVecEnv):
-    def __init__(self, lakes: list[SharedLake]) -> None:
-        self._lakes, agents = lakes, lakes[0].possible_agents
-        self._slots = [
-            {agent: number * len(agents) + rank for rank, agent in enumerate(agents)}
-            for number in range(len(lakes))
-        ]
-        space = lakes[0].observation_space(agents[0])
-        super().__init__(len(lakes) * len(agents), space)
-        self._seen = np.zeros((self.num_envs, *(space.shape or ())), space.dtype)
+    def __init__(self, lakes: SharedLakes) -> None:
+        self._lakes, self._agents = lakes, lakes.n_agents
+        super().__init__(lakes.num_envs * lakes.n_agents, lakes.single_observation_space)
 
     def reset(self) -> Array:
-        for lake, slots in zip(self._lakes, self._slots, strict=True):
-            first = slots["agent_0"]
-            self._reset_lake(lake, slots, self._seeds[first], self._options[first])
+        options = self._merged_options(self._options[:: self._agents])
+        observations, info = self._lakes.reset(seed=self._seeds[:: self._agents], options=options)
+        self.reset_infos = self._per_slot(info, np.zeros(self.num_envs, bool))
         self._restart()
-        return self._seen.copy()
+        return _by_slot(observations)
 
     def step_wait(self) -> tuple[Array, Array, Array, list[dict[str, Any]]]:
-        actions = np.asarray(self._actions).tolist()
         if np.shape(self._actions) != (self.num_envs,):
-            checks.refuse("actions", actions, f"{self.num_envs} integers, one per slot")
-        actions = [checks.action(action) for action in actions]  # before any lake moves
-        rewards, dones = np.zeros(self.num_envs, np.float32), np.zeros(self.num_envs, bool)
-        infos: list[dict[str, Any]] = []
+            checks.refuse("actions", self._actions, f"{self.num_envs} integers, one per slot")
+        actions = np.reshape(self._actions, (-1, self._agents))
+        observations, rewards, _, truncated, info = self._lakes.step(actions)
+        self._returns += rewards.ravel()
         self._lengths += 1
-        for lake, slots in zip(self._lakes, self._slots, strict=True):
-            seen, paid, _, _, told = lake.step({a: actions[slots[a]] for a in lake.agents})
-            for agent, slot in slots.items():
-                finished = agent in lake.finished
-                if agent in seen:
-                    self._seen[slot], rewards[slot] = seen[agent], paid[agent]
-                    self._returns[slot] += paid[agent]
-                infos.append(
-                    {**told.get(agent, {}), "finished": finished, "TimeLimit.truncated": False}
-                )
-            if not lake.agents:
-                for agent, slot in slots.items():
-                    won, cut_short = agent in lake.winners, not infos[slot]["finished"]
-                    infos[slot] |= self._end_episode(slot, self._seen[slot].copy(), cut_short, won)
-                    dones[slot] = True
-                self._reset_lake(lake, slots, None, None)
-        return self._seen.copy(), rewards, dones, infos
+        dones, cut_short = info["_final_obs"].ravel(), truncated.ravel()
+        infos = self._per_slot(info, ~info["playing"].ravel())
+        final = {k[len("final_") :]: _by_slot(v) for k, v in info.items() if k.startswith("final_")}
+        seen, won, lake = final.pop("obs"), final.pop("success"), final.pop("map_index")
+        for slot in dones.nonzero()[0].tolist():
+            self.reset_infos[slot], cut = infos[slot], cut_short.item(slot)
+            infos[slot] = {name: values[slot] for name, values in final.items()}
+            infos[slot] |= self._end_episode(slot, seen[slot], cut, won.item(slot), lake.item(slot))
+            infos[slot]["finished"] = not cut
+        return _by_slot(observations), rewards.ravel().astype(np.float32), dones, infos
 
     def get_images(self) -> list[Any]:
-        return [lake.render() for lake in self._lakes]
+        """One per slot: the picture of its lake."""
+        return self._call("render")
 
     def close(self) -> None:
-        for lake in self._lakes:
-            lake.close()
+        self._lakes.close()
 
-    def _attribute(self, name: str) -> Any:
-        return [getattr(lake, name) for lake in self._lakes for _ in lake.possible_agents]
+    def _call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+        attribute = args[0] if name == "get_wrapper_attr" else name
+        if attribute in _OF_THE_GAME:
+            return [getattr(self._lakes, attribute)] * self.num_envs
+        values = self._lakes.call(name, *args, **kwargs)
+        if attribute in ("s", "tile", "mode"):
+            return [own for of_lake in values for own in of_lake]
+        return [value for value in values for _ in range(self._agents)]
 
-    def _reset_lake(self, lake: SharedLake, slots: dict[str, int], seed: Any, options: Any) -> None:
-        seen, told = lake.reset(seed, options)
-        for agent, slot in slots.items():
-            self._seen[slot], self.reset_infos[slot] = seen[agent], told[agent]
+    def _place(self, states: list[int]) -> None:
+        self._lakes.set_attr("s", states)
+
+    def _per_slot(self, info: dict[str, Any], finished: Array) -> list[dict[str, Any]]:
+        infos: list[dict[str, Any]] = [
+            {"finished": idle, "TimeLimit.truncated": False} for idle in finished.tolist()
+        ]
+        for name, values in info.items():
+            if name != "playing" and not name.startswith(("final_", "_final_")):
+                for single, value in zip(infos, _by_slot(values), strict=True):
+                    single[name] = value
+        return infos
+
+
+def _by_slot(values: Array) -> Array:
+    return values.reshape(-1, *values.shape[2:])

@@ -23,8 +23,8 @@ def make_vec_env(
     """`n_envs` lakes stepped in array operations, behind SB3's `VecEnv`.
 
     It takes the preset's arguments and `max_episode_steps`, or a hand-built `stack`. Infos carry
-    `terminal_observation`, `TimeLimit.truncated`, `episode` and `is_success`. `seed` seeds the
-    episodes; set `map_seed` too, for the same lakes on every run.
+    `terminal_observation`, `TimeLimit.truncated`, `episode`, `is_success` and `map_index`. `seed`
+    seeds the episodes; set `map_seed` too, for the same lakes on every run.
     """
     if stack is not None and settings:
         raise ValueError(f"give either stack or the preset's arguments, got {list(settings)} too")
@@ -42,11 +42,7 @@ class _NativeVecEnv(LakeVecEnv):
         super().__init__(envs.num_envs, envs.single_observation_space)
 
     def reset(self) -> Array:
-        options, merged = self._options, self._options[0]
-        if all(option.keys() == {"map_index"} for option in options):
-            merged = {"map_index": [option["map_index"] for option in options]}
-        elif any(option != options[0] for option in options):
-            raise ValueError("give every env the same reset options, or each its own map_index")
+        merged = self._merged_options(self._options)
         observations, info = self._envs.reset(seed=self._seeds, options=merged)
         self.reset_infos = _per_env(info, self.num_envs)
         self._restart()
@@ -60,9 +56,9 @@ class _NativeVecEnv(LakeVecEnv):
         for env in dones.nonzero()[0].tolist():
             self.reset_infos[env] = infos[env]
             final = {name: values[env] for name, values in _entries(info["final_info"])}
-            won = bool(self._envs.final_success[env])
+            won, lake = self._envs.final_success.item(env), self._envs.final_map_index.item(env)
             infos[env] = final | self._end_episode(
-                env, info["final_obs"][env], not terminated[env], won
+                env, info["final_obs"][env], not terminated[env], won, lake
             )
         return observations, rewards.astype(np.float32), dones, infos
 
@@ -72,8 +68,11 @@ class _NativeVecEnv(LakeVecEnv):
     def close(self) -> None:
         self._envs.close()
 
-    def _attribute(self, name: str) -> Any:
-        return self._envs.get_attr(name)
+    def _call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        return self._envs.call(name, *args, **kwargs)
+
+    def _place(self, states: list[int]) -> None:
+        self._envs.set_attr("s", states)
 
 
 def _entries(info: dict[str, Any]) -> list[tuple[str, Any]]:

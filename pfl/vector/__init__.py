@@ -27,7 +27,7 @@ def vectorize(
     >>> envs.step([pfl.LEFT, pfl.RIGHT])[0].tolist()
     [0, 1]
     """
-    return VectorLakeEnv(world_of(stack), num_envs, autoreset_mode, stack.render_mode)
+    return VectorLakeEnv(world_of(stack), num_envs, autoreset_mode, stack.render_mode, stack.spec)
 
 
 def _make_preset(

@@ -6,6 +6,14 @@ import gymnasium as gym
 from pfl.authoring import Lake, Lakes, Layer, Tables, checks
 
 
+def _pay(argument: str) -> Any:
+    """Stands for an argument, since `step` is taken by the method."""
+    return property(
+        lambda self: self._pay[argument],
+        lambda self, value: self.unwrapped.change({f"{self.name}.{argument}": value}),
+    )
+
+
 class StepRewards(Layer):
     """Pay for each non-terminal step and for falling. Probes how shaping changes what is best.
 
@@ -18,9 +26,10 @@ class StepRewards(Layer):
     keeps_routes = True
 
     def __init__(self, env: gym.Env[Any, Any], step: float = 0.0, hole: float = 0.0) -> None:
-        self.step_reward = checks.number("step", step)
-        self.hole_reward = checks.number("hole", hole)
-        super().__init__(env, step=self.step_reward, hole=self.hole_reward)
+        self._pay = {"step": checks.number("step", step), "hole": checks.number("hole", hole)}
+        super().__init__(env, **self._pay)
+
+    step_reward, hole_reward = _pay("step"), _pay("hole")
 
     def dynamics(self, lakes: Lakes, tables: Tables) -> None:
         tables.reward += self.step_reward * ~tables.terminal + self.hole_reward * lakes.where("H")

@@ -1,9 +1,5 @@
-from collections.abc import Sequence
-from typing import Any
-
 import pytest
 
-from pfl._io import settings
 from pfl._io.settings import gather_settings, typed_setting
 
 EXPECTED = {"mirror_prob": 0.3, "width": 10, "fog_of_war": False, "emit_map": True}
@@ -103,23 +99,6 @@ def test_the_manuals_table_of_values(tmp_path, name, form):
                 read(key, text)
 
 
-@pytest.fixture
-def richer_hints(monkeypatch):
-    def preset(emit_map):
-        if emit_map != "json":
-            raise ValueError("emit_map must be True or False, or 'json'")
-
-    hints = settings._hints() | {
-        "slippery_success_rate": float | tuple[float, float],
-        "emit_map": bool | str,
-        "maps": Sequence[Any] | None,
-        "map_weights": Sequence[float] | None,
-    }
-    monkeypatch.setattr(settings, "_hints", lambda: hints)
-    monkeypatch.setattr(settings, "make_preset", preset)
-
-
-@pytest.mark.usefixtures("richer_hints")
 @pytest.mark.parametrize(
     ("name", "text", "value"),
     [
@@ -141,7 +120,6 @@ def test_a_setting_takes_the_type_of_its_hint(name, text, value):
     assert repr(typed_setting(name, text)) == repr(typed_setting(name, value)) == repr(value)
 
 
-@pytest.mark.usefixtures("richer_hints")
 @pytest.mark.parametrize(
     ("pair", "message"),
     [

@@ -7,6 +7,8 @@ import numpy as np
 
 from pfl.core import checks
 from pfl.core.compiled import CompiledLakes
+from pfl.core.generate.lake_list import LakeList
+from pfl.core.generate.memo import Memo
 from pfl.core.grid import Array
 from pfl.core.noise import Noise, fold, fresh_seeds, seed_keys
 from pfl.core.world import World
@@ -47,31 +49,39 @@ class Prefetcher:
 
     def __init__(self, world: World, map_seeds: list[int]) -> None:
         count = len(map_seeds)
-        self.world = world
         self.numbers = np.full(count, KEEP)
-        self.rows = np.zeros(count, np.intp)
-        self._map_keys = seed_keys(map_seeds)
         self._stream_keys = np.array(fresh_seeds(count), np.uint64)
         self._episodes = np.zeros(count, np.int64)  # resets since the stream began
+        self._lists: list[LakeList] = []
+        self.use(world, map_seeds)
+
+    def use(self, world: World, map_seeds: list[int]) -> None:
+        """Drops all lakes. Each env keeps its lake number and its place in its stream."""
+        count, listed = len(map_seeds), world.stack.lake_list
+        self.world, self._map_keys = world, seed_keys(map_seeds)
+        self.rows = np.zeros(count, np.intp)
+        self.stale = self.numbers != KEEP  # envs without a row, until they advance or move
+        self._lists = [old for old in self._lists if old.holds(self.numbers).any()]
+        self._lists += [listed] if listed and listed not in self._lists else []
         self._stock = np.zeros(count, np.int64)
         self._row_numbers = np.zeros(0, np.int64)
         self._chooser = world.stack.chooser
         fitting = min(max(_STOCK_BATCHES * world.batch_size // count, 1), _MAX_DEPTH)
-        self._depth = world.batch_size if count == 1 else fitting if self._chooser else 1
-        self._lookahead = 1
+        self._most_ahead = world.batch_size if count == 1 else fitting if self._chooser else 1
+        self._depth = self._lookahead = 1
+        self._memo = Memo.of(world, self._map_keys)
 
     def restart(self, envs: Array, seeds: list[int]) -> None:
+        self._stream_keys[envs], self._episodes[envs] = seed_keys(seeds), 0
         if self._chooser:
-            self._stream_keys[envs] = seed_keys(seeds)
-            self._episodes[envs] = self._stock[envs] = 0
-            self._lookahead = 1
+            self._stock[envs], self._lookahead = 0, 1
 
     def advance(self, envs: Array, chosen: Array | None = None) -> Array:
-        """Moves `envs` on by one reset, and returns those that are now on another lake.
+        """Moves `envs` on by one reset, and returns those whose lake is another, or rebuilt.
 
         `chosen` holds, for each of them, the lake that a reset option asks for, or KEEP.
         """
-        before = self.numbers[envs]
+        before, stale = self.numbers[envs], self.stale[envs]
         if self._chooser is not None:
             due = self._episodes[envs] % self._chooser.episodes_per_lake == 0
             drawing = envs.compress(due if chosen is None else due & (chosen == KEEP))
@@ -84,12 +94,17 @@ class Prefetcher:
         elif chosen is not None:
             wanted = np.where(chosen == KEEP, np.maximum(before, 0), chosen)
             self.move(envs[wanted != before], wanted[wanted != before])
-        return envs.compress(self.numbers[envs] != before)
+        if stale.any():
+            kept = envs[self.stale[envs]]
+            self.move(kept, self.numbers[kept])
+        return envs.compress(stale | (self.numbers[envs] != before))
 
     def advance_one(self, chosen: int) -> None:
         """`advance` for a single env, without array calls while the stock lasts."""
         before, row, episode = self.numbers.item(0), self.rows.item(0) + 1, self._episodes.item(0)
-        if self._chooser is None:
+        if self.stale.item(0):
+            stocked = False
+        elif self._chooser is None:
             if before != KEEP and chosen in (KEEP, before):
                 return
             stocked = self._stock.item(0) and chosen == before + 1
@@ -111,7 +126,7 @@ class Prefetcher:
         keys = self._map_keys[envs]
         if len(self.rows) == 1:
             walking = not self._chooser and numbers[0] == self.numbers[0] + 1 > 0
-            self._lookahead = min(4 * self._lookahead, self._depth) if walking else 1
+            self._lookahead = min(4 * self._lookahead, self._most_ahead) if walking else 1
             try:
                 self._replace_all(numbers[0] + np.arange(self._lookahead))
             except (RuntimeError, ValueError):
@@ -125,15 +140,21 @@ class Prefetcher:
         else:
             self._make_rings(envs[0], numbers[0])
             self._store(self.rows[envs], envs, numbers)
-        self.numbers[envs] = numbers
+        self.numbers[envs], self.stale[envs] = numbers, False
+
+    def compile(self, world: World, envs: Array, map_keys: Array) -> CompiledLakes:
+        """The current lakes of `envs`, as another world has them."""
+        return world.compile(self.numbers[envs], map_keys, self._lists)
 
     def _turn_rings(self, envs: Array) -> None:
         if len(envs):
             self.rows[envs] = rows = self._rows_ahead(envs, 1)
-            self.numbers[envs] = self._row_numbers[rows]
+            self.numbers[envs], self.stale[envs] = self._row_numbers[rows], False
             self._stock[envs] -= 1
 
     def _rows_ahead(self, envs: Array, steps: Array | int) -> Array:
+        if len(self.rows) == 1:
+            return self.rows + steps
         return envs * self._depth + (self.rows[envs] + steps) % self._depth
 
     def _restock(self, drawing: Array) -> None:
@@ -141,7 +162,8 @@ class Prefetcher:
         wanted[drawing] = self._lookahead
         try:
             self._stock_up(wanted)
-            self._lookahead = min((2 if len(wanted) > 1 else 4) * self._lookahead, self._depth)
+            growth = 2 if len(wanted) > 1 else 4
+            self._lookahead = min(growth * self._lookahead, self._most_ahead)
         except (RuntimeError, ValueError):
             if self._lookahead == 1:
                 raise
@@ -151,6 +173,8 @@ class Prefetcher:
     def _stock_up(self, wanted: Array) -> None:
         layer = self._chooser
         assert layer is not None
+        if layer.lake_list:
+            layer.lake_list.check(self.world.stack, self.world.map_seed)
         counts = np.maximum(wanted - self._stock, 0)
         envs = np.repeat(np.arange(len(counts)), counts)
         places = np.arange(len(envs)) + np.repeat(wanted - np.cumsum(counts), counts)
@@ -170,12 +194,18 @@ class Prefetcher:
         self.rows[:] = 0
 
     def _make_rings(self, env: int, number: int) -> None:
-        if len(self._row_numbers) < (size := len(self.rows) * self._depth):
-            if not len(self._row_numbers):  # so that impossible settings fail in one lake's time
-                self.lakes = self._compile(np.array([env]), np.array([number]))
-            self.lakes = self.lakes.take(np.zeros(size, np.intp))
-            self._row_numbers = np.zeros(size, np.int64)
-            self.rows[:] = np.arange(0, size, self._depth)
+        """Rings grow with the lookahead, so that short runs and frequent changes stay cheap."""
+        count = len(self.rows)
+        if not len(self._row_numbers):  # so that impossible settings fail in one lake's time
+            self._row_numbers = np.array([number])
+            self.lakes = self._compile(np.array([env]), self._row_numbers)
+        depth = max(self._depth, self._lookahead)
+        if len(self._row_numbers) < count * depth:
+            old = np.zeros(count * depth, np.intp)
+            if len(self._row_numbers) > 1:
+                old = self._rows_ahead(np.arange(count)[:, None], np.arange(depth)).ravel()
+            self.lakes, self._row_numbers = self.lakes.take(old), self._row_numbers[old]
+            self.rows[:], self._depth = np.arange(0, count * depth, depth), depth
 
     def _store(self, rows: Array, envs: Array, numbers: Array) -> None:
         for first in range(0, len(rows), self.world.batch_size):
@@ -185,9 +215,11 @@ class Prefetcher:
 
     def _compile(self, envs: Array, numbers: Array) -> CompiledLakes:
         """A lake that is asked for several times is made once."""
+        if self._memo and self._memo.covers(numbers):
+            return self._memo.lakes(numbers)
         keys = self._map_keys[envs]
         if len(numbers) > 1:
             _, first, inverse = np.unique(fold(keys, numbers), True, True)
             if len(first) < len(numbers):
-                return self.world.compile(numbers[first], keys[first]).take(inverse)
-        return self.world.compile(numbers, keys)
+                return self.world.compile(numbers[first], keys[first], self._lists).take(inverse)
+        return self.world.compile(numbers, keys, self._lists)

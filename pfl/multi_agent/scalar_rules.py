@@ -1,6 +1,10 @@
-"""Who gets to move when agents are in each other's way."""
+"""The rules of `pfl.game` for one lake without modes, as Python loops, which are faster there.
 
-from collections.abc import Callable, Mapping, Sequence
+The tests hold the two equal.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 
 def blocked_agents(
@@ -57,3 +61,22 @@ def start_positions(starts: list[int], agents: int, uniform: Callable[[], float]
     if agents > len(starts) > 1:  # otherwise the last ids would always be the ones to share
         positions.sort(key=lambda _: uniform())
     return positions
+
+
+def consume_goals(earned: dict[int, float], arrivals: Mapping[int, int], claimed: set[int]) -> None:
+    """Splits each unclaimed goal among its `arrivals` (agent -> goal), and claims it."""
+    ties = Counter(arrivals.values())
+    for agent, goal in arrivals.items():
+        earned[agent] = 0.0 if goal in claimed else earned[agent] / ties[goal]
+    claimed.update(ties)
+
+
+def shared_out(earned: Collection[float], mode: str) -> Collection[float]:
+    if mode == "individual":
+        return earned
+    total, count = sum(earned), len(earned)
+    if mode == "team":
+        return [total / count] * count
+    if count == 1:  # the others have left, so there is nobody to win from
+        return [0.0]
+    return [own - (total - own) / (count - 1) for own in earned]

@@ -15,6 +15,9 @@ class LakeInfos:
         self._present: dict[str, Array] = {}
         self._typed: dict[str, Array] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._objects)
+
     def update(self, infos: Iterable[tuple[int, Mapping[str, Any]]]) -> None:
         for env, info in infos:
             for name in info.keys() - self._objects.keys():

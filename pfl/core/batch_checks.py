@@ -1,4 +1,4 @@
-"""Checks of what the vector env is given."""
+"""Checks of what a batch of envs is given."""
 
 from typing import Any
 
@@ -18,14 +18,22 @@ def autoreset_mode(value: Any) -> AutoresetMode:
         checks.refuse("autoreset_mode", value, f"an AutoresetMode or one of {names}")
 
 
-def actions(value: Any, count: int) -> Array:
-    array = np.asarray(value)
-    if array.shape != (count,) or array.dtype.kind not in "iu":
-        checks.refuse("actions", value, f"{count} integers, one per env")
+def actions(value: Any, shape: tuple[int, ...]) -> Array:
+    """For the axes (env,) or (env, agent)."""
+    try:
+        array = np.asarray(value)
+    except ValueError:  # ragged
+        array = np.zeros(0)
+    if array.shape != shape or array.dtype.kind not in "iu":
+        per_agent = f"integers in the shape {shape}, one per env and agent"
+        checks.refuse(
+            "actions", value, per_agent if shape[1:] else f"{shape[0]} integers, one per env"
+        )
     array = array.astype(np.int64, copy=False)
-    if np.bitwise_or.reduce(array) & ~3:
-        env = int(np.flatnonzero(array & ~3)[0])
-        checks.action(int(array[env]), f"the action of env {env}")
+    if np.bitwise_or.reduce(array, axis=None) & ~3:
+        env, *agent = place = tuple(np.argwhere(array & ~3)[0].tolist())
+        whose = f"agent {agent[0]} in env {env}" if agent else f"env {env}"
+        checks.action(int(array[place]), f"the action of {whose}")
     return array
 
 

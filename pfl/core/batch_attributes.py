@@ -1,0 +1,99 @@
+"""What each env of a batch would answer if it were a single one, and what it would accept."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pfl.core import changes, checks
+from pfl.core.episodes import Episodes
+from pfl.core.read_only import refuse_edit
+
+CHANGING_METHODS = ("set_maps", "change", "set_wrapper_attr")
+_OF_THE_LAKE = {
+    "lake": lambda lake, world: lake,
+    "P": lambda lake, world: lake.P,
+    "desc": lambda lake, world: lake.desc,
+    "initial_state_distrib": lambda lake, world: lake._initial_state_distrib(),
+    "reward_range": lambda lake, world: lake._reward_range(),
+    "compute_q_table": lambda lake, world: partial(lake._q_table, world.gamma),
+}
+
+
+def call(envs: Any, count: int, read: Any, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    """Gymnasium's `call`, for a batch `envs` whose attributes `read` gives."""
+    if name == "set_wrapper_attr":
+        name, args, kwargs = "change", (_one_setting(*args, **kwargs),), {}
+    if name in CHANGING_METHODS:
+        return (getattr(envs, name)(*args, **kwargs),) * count
+    if name == "get_wrapper_attr":
+        return tuple(read(*args, **kwargs))
+    if name == "render":
+        return tuple(envs.render())
+    return tuple(value(*args, **kwargs) if callable(value) else value for value in read(name))
+
+
+def read(episodes: Episodes, name: str) -> Sequence[Any]:
+    """One value per env. A method comes uncalled."""
+    lakes, envs = episodes.lakes, range(episodes.count)
+    world = lakes.world
+    if name in _OF_THE_LAKE:
+        episodes.check_ready("reading or drawing a lake")
+        return [_OF_THE_LAKE[name](lakes.lake(env), world) for env in envs]
+    if name in ("s", "tile", "mode"):
+        mode, tile = np.divmod(episodes.state, world.tiles)
+        return list({"s": episodes.state, "tile": tile, "mode": mode}[name].tolist())
+    if name in ("map_seed", "map_index"):
+        return lakes.map_seeds if name == "map_seed" else list(lakes.map_index.tolist())
+    if name == "world":
+        return [replace(world, map_seed=seed) for seed in lakes.map_seeds]
+    if name == "scene":
+        return [partial(episodes.scene, env) for env in envs]
+    same = {"nrow": world.shape[0], "ncol": world.shape[1], "render_mode": episodes.render_mode}
+    if name in same:
+        return [same[name]] * episodes.count
+    if not changes.candidates(world, name):
+        raise AttributeError(
+            f"these envs are rows of arrays, with no attribute {name!r}. They have their settings, "
+            f"s, tile, mode, map_index, world, scene, {', '.join(_OF_THE_LAKE)}"
+        )
+    value = changes.settings_of(world)[changes.full_name(world, name)]
+    return [copy.deepcopy(value)] * episodes.count
+
+
+def assign(
+    episodes: Episodes, name: str, values: Any, change: Callable[[Mapping[str, Any]], Any]
+) -> None:
+    """Takes a list with a value per env, or one for all. A setting goes on to `change`."""
+    if not isinstance(values, list | tuple):
+        values = [values] * episodes.count
+    if len(values) != episodes.count:
+        allowed = f"one value, or a list with one for each of the {episodes.count} envs"
+        checks.refuse(name, values, allowed)
+    if name in _OF_THE_LAKE:
+        refuse_edit(name, AttributeError)
+    if name == "s":
+        _place(episodes, values)
+    elif any(value is not values[0] and np.any(value != values[0]) for value in values):
+        raise ValueError(f"{name} is one setting for all these envs, so give each the same value")
+    else:
+        change({name: values[0]})
+
+
+def _one_setting(name: str, value: Any, *, force: bool = True) -> dict[str, Any]:
+    return {name: value}
+
+
+def _place(episodes: Episodes, states: Any) -> None:
+    episodes.check_ready("assigning s")
+    array, lakes = np.asarray(states), episodes.lakes
+    counts = lakes.gather(lambda group: np.full(len(lakes.rows[group.envs]), group.world.states))
+    fits = array.shape == episodes.state.shape and array.dtype.kind in "iu"
+    if not fits or array.min() < 0 or (counts <= array.T).any():
+        allowed = f"states from 0 to {counts.min() - 1}, in the shape {episodes.state.shape}"
+        checks.refuse("s", states, allowed)
+    episodes.state = array.astype(np.intp)
+    episodes.mark(np.arange(episodes.count))

@@ -1,0 +1,100 @@
+"""One step of many shared lakes: from the moves that agents would make alone to what happens."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pfl.core.compiled import CompiledLakes
+from pfl.core.dynamics import answer_of
+from pfl.core.grid import GOAL, START, Array
+from pfl.core.moves import Moves
+from pfl.core.step import Luck, step
+from pfl.game.collisions import TieBreak, blocked_agents
+from pfl.game.rules import Rules
+
+
+class Game(NamedTuple):
+    """All that the next step depends on."""
+
+    state: Array  # (env, agent)
+    playing: Array  # (env, agent)
+    claimed: Array | None  # (env, tile) mask of the used goals, where goals are consumed
+
+
+class Outcome(NamedTuple):
+    """(env, agent) arrays."""
+
+    action: Array  # canonical
+    direction: Array  # after any slip
+    blocked: Array
+    state: Array
+    reward: Array  # received, after the payoff rule
+    ends: Array  # whether this step finished the agent
+    wins: Array  # likewise, on a goal. Under `Rules.consuming`, that claims it.
+
+
+def joint_step(
+    rules: Rules,
+    lakes: CompiledLakes,
+    rows: Array,
+    game: Game,
+    actions: Array,
+    luck: Luck,
+    tie_break: TieBreak,
+) -> Outcome:
+    """Pure. Each env plays `lakes[rows[env]]`, and `luck` sees flat (env, agent) arrays."""
+    tables, (before, playing, claimed) = lakes.tables, game
+    shape, area = before.shape, tables.area
+    origin = (rows * tables.tiles.shape[1]).repeat(shape[1]).reshape(shape)
+    idle = np.flatnonzero(~playing)
+    alone = step(tables, origin.ravel(), before.ravel(), actions.ravel(), luck, idle)
+    action, direction, state, _, stops = (array.reshape(shape) for array in alone)
+    tile, reached = (before, state) if tables.modes == 1 else (before % area, state % area)
+
+    blocked = np.zeros(shape, bool)
+    if rules.blocking and shape[1] > 1:
+        roomy = stops | (tables.tiles.take(origin + state) == START)
+        blocked = blocked_agents(tile, reached, playing, roomy, area, tie_break)
+    extra: Array | float = 0.0  # pay that is not the tile's
+    if tables.blocked_state is None:
+        state = reached = np.where(blocked, before, state)
+    else:
+        move = 4 * (origin + before) + direction
+        state = np.where(blocked, tables.blocked_state.take(move), state)
+        reached = state % area
+        if tables.move_reward is not None and tables.blocked_reward is not None:
+            extra = np.where(
+                blocked, tables.blocked_reward.take(move), tables.move_reward.take(move)
+            )
+    if lakes.stack.stateful or lakes.stack.shares_rewards:
+        moves = Moves(
+            before // area, tile, direction, reached, alone=state // area, playing=playing
+        )
+        mode, shared_pay = _together(lakes, rows, moves)
+        state, extra = mode * area + reached, extra + shared_pay
+
+    arrival = origin + state
+    earned, ends = tables.reward.take(arrival), tables.terminal.take(arrival) & playing
+    wins = (tables.tiles.take(arrival) == GOAL) & playing
+    if claimed is not None and wins.any():
+        goals = np.nonzero(wins)[0] * area + reached[wins]
+        earned[wins] = np.where(claimed.take(goals), 0.0, earned[wins] / np.bincount(goals)[goals])
+    reward = rules.paid(np.where(playing, earned + extra, 0.0), playing)
+    return Outcome(action, direction, blocked, state, reward, ends, wins)
+
+
+def _together(lakes: CompiledLakes, rows: Array, moves: Moves) -> tuple[Array, Array]:
+    """The stack's modes and the extra pay, by each layer's hooks for a shared lake."""
+    stack, placed, shape = lakes.stack, lakes.layouts(rows), moves.tile.shape
+    mode, pay = np.zeros(shape, np.intp), np.zeros(shape)
+    for layer in stack.layers:
+        pays = layer.implements("shared_reward")
+        if pays or layer in stack.stateful:
+            before, alone = stack.mode_of(layer, moves.mode), stack.mode_of(layer, moves.alone)
+            own = replace(moves, mode=before, alone=alone)
+            if layer in stack.stateful:
+                mode += answer_of(layer, "shared_mode", placed, own, shape) * stack.stride(layer)
+            if pays:
+                pay += answer_of(layer, "shared_reward", placed, own, shape)
+    return mode, pay

@@ -1,0 +1,173 @@
+"""Many shared lakes, stepped together in array operations."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from pfl.core import batch_attributes, batch_checks, checks
+from pfl.core.env import LakeEnv
+from pfl.core.grid import Array
+from pfl.core.lake import Lake
+from pfl.core.limits import MAX_ENVS
+from pfl.core.read_only import read_only
+from pfl.core.world import World
+from pfl.game.rules import Payoff, Rules
+from pfl.multi_agent.arguments import shared_world
+from pfl.multi_agent.episodes import SharedEpisodes
+from pfl.preset import maps_settings
+
+
+class SharedLakes:
+    """`num_envs` games of `parallel_env`, with its arguments. Every array is (env, agent, ...).
+
+    A finished agent keeps its slot, and its action is ignored. Each agent is `terminated` or
+    `truncated` once per episode, on the step that `parallel_env` would say so. When a lake's last
+    agent ends, that lake resets in the same step.
+
+    `info["playing"]` marks the agents whose next action counts. After a step, `info["_final_obs"]`
+    marks the lakes that were reset, and `final_obs`, `final_success`, `final_map_index` and a
+    `final_` copy of each layer's entry hold what they had at the end.
+
+    >>> envs = SharedLakes(3, n_agents=2, fixed_map=["SGS"])
+    >>> _ = envs.reset(seed=0)
+    >>> envs.step(np.where(envs.s == 0, pfl.RIGHT, pfl.UP))[4]["playing"].sum(axis=1).tolist()
+    [1, 1, 1]
+    """
+
+    metadata = {**LakeEnv.metadata, "name": "shared_lake_v0"}
+
+    def __init__(
+        self,
+        num_envs: int,
+        n_agents: int = 2,
+        max_cycles: int = 200,
+        *,
+        stack: gym.Env[Any, Any] | None = None,
+        collisions: str = "block",
+        goals: str = "shared",
+        rewards: str | Payoff = "individual",
+        finished: str | None = None,
+        share_fog: bool = False,
+        observe_agent: bool = False,
+        render_mode: str | None = None,
+        **settings: Any,
+    ) -> None:
+        self.num_envs = count = checks.integer("num_envs", num_envs, 1, MAX_ENVS)
+        self.rules = rules = Rules.of(n_agents, collisions, goals, rewards, finished, share_fog)
+        world, self.render_mode = shared_world(
+            rules, max_cycles, stack, observe_agent, render_mode, settings
+        )
+        self.n_agents, self.max_cycles = rules.agents, world.time_limit
+        self.single_observation_space = world.space()
+        self.single_action_space = gym.spaces.Discrete(4)
+        world.check_room(count * rules.agents, "num_envs x n_agents", self.single_observation_space)
+        self._episodes = SharedEpisodes(world, count, self.render_mode, rules)
+        self._seed_is_open = world.settings["map_seed"] is None
+        self.action_space, self.observation_space = (
+            batch_space(batch_space(space, rules.agents), count)
+            for space in (self.single_action_space, self.single_observation_space)
+        )
+
+    def reset(
+        self, *, seed: Any = None, options: Mapping[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        """Env i gets the lakes of `parallel_env` with the seed `seed + i`, or `seed[i]`."""
+        episodes, lakes = self._episodes, self._episodes.lakes
+        if self._seed_is_open:
+            pairs = zip(batch_checks.seeds(seed, self.num_envs), lakes.map_seeds, strict=True)
+            lakes.use(lakes.world, [picked if given is None else given for given, picked in pairs])
+        self._seed_is_open = False
+        episodes.reset(seed, options or {}, np.ones(self.num_envs, bool))
+        return episodes.observe(), self._info()
+
+    def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+        episodes = self._episodes
+        actions = batch_checks.actions(actions, episodes.state.shape)
+        episodes.check_ready("step()")
+        rewards, terminated, out_of_time = episodes.move(actions)
+        ended = out_of_time | ~episodes.playing.any(axis=1)
+        truncated = episodes.playing & out_of_time[:, None]
+        if self.rules.parking:
+            terminated = ~episodes.playing & ended[:, None]
+        final = {f"final_{name}": values for name, values in self._layer_infos().items()}
+        final["final_success"] = episodes.won & ended[:, None]
+        final["final_map_index"] = self._per_agent(episodes.lakes.map_index)
+        final["_final_obs"] = self._per_agent(ended)
+        if len(envs := np.flatnonzero(ended)):
+            last_seen = episodes.observe(envs)
+            episodes.autoreset(envs)
+        observations = episodes.observe()
+        final["final_obs"] = observations.copy()
+        if len(envs):
+            final["final_obs"][envs] = last_seen
+        return observations, rewards, terminated, truncated, final | self._info()
+
+    def render(self) -> tuple[Any, ...]:
+        """One picture per lake. A `human` window shows the first."""
+        return self._episodes.render()
+
+    def close(self) -> None:
+        self._episodes.close()
+
+    @property
+    def world(self) -> World:
+        return self._episodes.lakes.world
+
+    @property
+    def map_seed(self) -> tuple[int, ...]:
+        self._seed_is_open = False  # they have been read, so they must stay
+        return tuple(self._episodes.lakes.map_seeds)
+
+    @property
+    def map_index(self) -> Array:
+        """Each lake's number."""
+        return self._episodes.lakes.map_index
+
+    @property
+    def s(self) -> Array:
+        """(env, agent) canonical states."""
+        return read_only(self._episodes.state.astype(np.int64))
+
+    def lake(self, env: int) -> Lake:
+        """The current lake of one env."""
+        env = checks.integer("env", env, 0, self.num_envs - 1)
+        self._episodes.check_ready("reading or drawing a lake")
+        return self._episodes.lakes.lake(env)
+
+    def set_maps(self, maps: Sequence[Any] | None, weights: Sequence[float] | None = None) -> None:
+        """See `RegenerateOnReset.set_maps`."""
+        self.change(maps_settings(maps, weights))
+
+    def change(self, settings: Mapping[str, Any]) -> None:
+        """See `LakeEnv.change`. Each lake takes the settings at its own next reset."""
+        self._episodes.change(settings)
+        self._seed_is_open &= "map_seed" not in settings
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Each lake's attribute, or what its method returns."""
+        self._seed_is_open &= not {name, *map(str, args[:1])} & {"map_seed", "world"}
+        read = partial(batch_attributes.read, self._episodes)
+        return batch_attributes.call(self, self.num_envs, read, name, *args, **kwargs)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Assigns a setting. As in Gymnasium, a list holds one value per env."""
+        if name == "s":
+            raise AttributeError("cannot assign s on a shared lake: only steps move agents")
+        batch_attributes.assign(self._episodes, name, values, self.change)
+
+    def _info(self) -> dict[str, Any]:
+        return {"playing": self._episodes.playing.copy(), **self._layer_infos()}
+
+    def _layer_infos(self) -> dict[str, Array]:
+        infos = self._episodes.lakes.infos(self._episodes.state)
+        return {name: v if v.ndim > 1 else self._per_agent(v) for name, v, _ in infos}
+
+    def _per_agent(self, values: Array) -> Array:
+        return values[:, None].repeat(self.n_agents, axis=1)
