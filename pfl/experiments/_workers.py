@@ -46,7 +46,9 @@ def with_joblib(jobs: Sequence[Job], workers: int | None, modules: Iterable[Modu
 def with_ray(jobs: Sequence[Job], workers: int | None, modules: Iterable[ModuleType]) -> Results:
     """Uses the cluster that Ray is connected to, or that RAY_ADDRESS names, or a local one."""
     packed, connected = _packed(jobs, modules), sys.modules.get("ray")
-    if not (connected and connected.is_initialized()) and not os.environ.get("RAY_ADDRESS"):
+    # To Ray, "local" means a new cluster with its own defaults, which are not private.
+    is_named = os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+    if not (is_named or (connected and connected.is_initialized())):
         yield from _on_a_local_cluster(packed, workers)
         return
     import ray

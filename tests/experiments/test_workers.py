@@ -12,6 +12,7 @@ import pytest
 
 pytest.importorskip("joblib")
 from examples.custom_layer import Wind
+from pfl.experiments import _workers
 from pfl.experiments._local_ray import private_environment
 from pfl.experiments._study_runs import StudyRuns
 from tests.experiments.studies import listening_addresses, study
@@ -25,11 +26,30 @@ def learn(make_env, seed, steps):
     pathlib.Path(f"busy-{time.time_ns()}").touch()
     time.sleep(600)
 """
+# Asks Ray's own functions, without starting it, and with stand-ins for the network.
+ASK_RAY = """
+import os, socket
+sent = []
+socket.getaddrinfo = socket.socket.connect = lambda *target, **_: sent.append(target) or []
+from ray._common.usage import usage_lib
+from ray._private import ray_constants
+usage_lib.get_cluster_config_to_report(os.path.expanduser("~/ray_bootstrap_config.yaml"))
+assert not (sent or usage_lib.usage_stats_enabled() or usage_lib._usage_stats_report_url())
+assert not ray_constants.ENABLE_RAY_CLUSTER
+"""
 
 
 @pytest.fixture(autouse=True)
 def _no_outside_cluster(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+
+
+@pytest.fixture(scope="module")
+def private_ray(tmp_path_factory):
+    """No test starts a Ray that would ignore the private environment."""
+    pytest.importorskip("ray")
+    environment = os.environ | private_environment(tmp_path_factory.mktemp("home"))
+    subprocess.run([sys.executable, "-c", ASK_RAY], env=environment, check=True)
 
 
 def is_alive(process):
@@ -47,8 +67,9 @@ def wait_until(condition):
 
 
 @pytest.mark.parametrize(("backend", "workers"), [("joblib", 2), ("ray", 1)])
-def test_a_killed_study_leaves_no_process(tmp_path, backend, workers):
-    pytest.importorskip(backend)
+def test_a_killed_study_leaves_no_process(tmp_path, request, backend, workers):
+    if backend == "ray":
+        request.getfixturevalue("private_ray")
     (tmp_path / "sleeper.py").write_text(SLEEPER)
     options = "--learner sleeper.py:learn --vary hole_prob=0.1,0.2 --seeds 1 --test-maps 2"
     arguments = command("ablate", "--backend", backend, "--workers", workers, *options.split())
@@ -62,8 +83,7 @@ def test_a_killed_study_leaves_no_process(tmp_path, backend, workers):
     wait_until(lambda: not any(map(is_alive, descendants)))
 
 
-def test_a_local_ray_cluster_gives_the_same_study_on_loopback(tmp_path, monkeypatch):
-    pytest.importorskip("ray")
+def test_a_local_ray_cluster_gives_the_same_study_on_loopback(tmp_path, monkeypatch, private_ray):
     addresses, store = [], StudyRuns.store
 
     def watching_store(*arguments):
@@ -76,23 +96,7 @@ def test_a_local_ray_cluster_gives_the_same_study_on_loopback(tmp_path, monkeypa
     assert addresses[0] == {"127.0.0.1"}
 
 
-def test_the_installed_ray_obeys_the_private_environment(tmp_path):
-    """Asks Ray's own functions, without starting it, and with stand-ins for its requests."""
-    pytest.importorskip("ray")
-    check = """
-import os, requests.adapters
-sent = []
-requests.adapters.HTTPAdapter.send = lambda self, request, **_: sent.append(request.url)
-from ray._common.usage import usage_lib
-usage_lib.get_cluster_config_to_report(os.path.expanduser("~/ray_bootstrap_config.yaml"))
-assert not (sent or usage_lib.usage_stats_enabled() or usage_lib._usage_stats_report_url())
-"""
-    environment = os.environ | private_environment(tmp_path)
-    subprocess.run([sys.executable, "-c", check], env=environment, check=True)
-
-
-def test_two_nodes_without_a_shared_folder_survive_the_death_of_one(tmp_path):
-    pytest.importorskip("ray")
+def test_two_nodes_without_a_shared_folder_survive_the_death_of_one(tmp_path, private_ray):
     shutil.copy(ROOT / "examples" / "custom_layer.py", tmp_path / "gusts.py")
     (home := tmp_path / "home").mkdir()
     environment = os.environ | private_environment(home)
@@ -105,3 +109,10 @@ def test_two_nodes_without_a_shared_folder_survive_the_death_of_one(tmp_path):
     assert report["summary"] == study(tmp_path / "here", add=[Wind])
     assert report["addresses"] == ["127.0.0.1"]
     assert [len(list(tmp_path.glob(f"{node}/run-*"))) for node in ("head", "doomed")] == [2, 1]
+
+
+def test_the_address_local_gets_the_private_cluster(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    monkeypatch.setitem(sys.modules, "ray", None)  # so that no mistake can start one here
+    monkeypatch.setattr(_workers, "_on_a_local_cluster", lambda *_: iter(["private"]))
+    assert list(_workers.with_ray([], None, ())) == ["private"]

@@ -11,12 +11,8 @@ import threading
 import time
 from pathlib import Path
 
-import ray
-from ray.cluster_utils import Cluster
-
 from tests.experiments.studies import leaning, listening_addresses, study
 
-assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
 ROOT = Path.cwd()
 
 
@@ -30,13 +26,13 @@ def marking(make_env, seed, steps):
     return leaning(make_env, seed, steps)
 
 
-def node_in(name, **arguments):
+def node_in(cluster, name, **arguments):
     (ROOT / name).mkdir()
     os.chdir(ROOT / name)
     return cluster.add_node(resources={"TPU": 0}, object_store_memory=80 * 2**20, **arguments)
 
 
-def kill_once_busy(node):
+def kill_once_busy(cluster, node, report):
     while not list(ROOT.glob("doomed/run-*")):
         time.sleep(0.05)
     report["addresses"] = sorted(listening_addresses())
@@ -44,21 +40,30 @@ def kill_once_busy(node):
     (ROOT / "doomed" / "killed").touch()
 
 
-cluster, report = Cluster(), {}
-try:
-    node_in("head", include_dashboard=False)
-    doomed = node_in("doomed")
-    os.chdir(ROOT)
-    ray.init(cluster.address)
-    sys.path.append(str(ROOT))
-    import gusts
+def main():
+    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    import ray
+    from ray.cluster_utils import Cluster
 
-    os.remove(gusts.__file__)
-    threading.Thread(target=kill_once_busy, args=(doomed,), daemon=True).start()
-    report["summary"] = study(
-        "study", add=[gusts.Wind], learner=marking, backend="ray", workers=None
-    )
-    Path("report.json").write_text(json.dumps(report))
-finally:
-    ray.shutdown()
-    cluster.shutdown()
+    cluster, report = Cluster(), {}
+    try:
+        node_in(cluster, "head", include_dashboard=False)
+        doomed = node_in(cluster, "doomed")
+        os.chdir(ROOT)
+        ray.init(cluster.address)
+        sys.path.append(str(ROOT))
+        import gusts
+
+        os.remove(gusts.__file__)
+        threading.Thread(target=kill_once_busy, args=(cluster, doomed, report), daemon=True).start()
+        report["summary"] = study(
+            "study", add=[gusts.Wind], learner=marking, backend="ray", workers=None
+        )
+        Path("report.json").write_text(json.dumps(report))
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+if __name__ == "__main__":
+    main()
