@@ -86,10 +86,12 @@ def ablate(
     )
     _print_table(summary, "success", "", ".1%", ("random_success", "best_success"))
     _print_table(summary, "return", "return_", ".3f", ("best_return",))
-    if summary[0]["regret"] is None:
-        console.print("Sampled, one episode a lake.")
-    else:
+    if summary[0]["regret"] is not None:
         _print_table(summary, "regret", "regret_", ".3f", ())
+    for method in dict.fromkeys(row["method"] for row in summary):
+        names = [row["variant"] for row in summary if row["method"] == method]
+        whose = "All scores" if len(names) == len(summary) else "; ".join(names)
+        console.print(f"{whose}: {method}")
     for row in summary:
         if count := row["unpaired_lakes"]:
             console.print(f"{row['variant']}: {count} of the lakes have other terrain (unpaired)")

@@ -115,10 +115,21 @@ def _checked(behaviour: Any, recipe: Recipe) -> tuple[str, dict[str, Any]]:
     if isinstance(behaviour, Expert):
         return f"Expert(gamma={behaviour.gamma})", {}
     if hasattr(behaviour, "predict"):
+        ours = recipe.build().observation_space
+        if (theirs := getattr(behaviour, "observation_space", ours)) != ours:
+            raise ValueError(
+                f"the behaviour was trained on {_sized(theirs)}, and this lake gives "
+                f"{_sized(ours)}. Use the layers and observation of its training, where the "
+                "default is observation=egocentric"
+            )
         return f"policy {type(behaviour).__name__}", {"the behaviour": behaviour}
     if callable(behaviour):
         return f"policy {described(behaviour)}", {"the behaviour": behaviour}
     return "policy table", {"the behaviour": np.asarray(behaviour)}
+
+
+def _sized(space: Any) -> str:
+    return f"observations of shape {space.shape}" if space.shape else f"{space} observations"
 
 
 def _shards(episodes: Iterator[Episode]) -> Iterator[list[Episode]]:

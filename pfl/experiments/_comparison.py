@@ -24,6 +24,7 @@ class Outcome:
     variant: Variant
     scores: Mapping[str, Array]  # (seed, lake); a shared lake has one column, of its means
     random_success: float
+    method: str  # "exact", or how and why the scores were sampled
     curves: Sequence[list[dict[str, float]]]  # per seed
     paired: Array  # (lake,) whether the first variant has the same terrain
 
@@ -41,7 +42,7 @@ class Outcome:
         scores["regret"] = scores["best_return"] - scores["return"]
         curves = [read_csv(f / "curve.csv") for f in folders if (f / "curve.csv").exists()]
         chance = float(np.mean([score["random_success"] for score in means]))
-        return cls(variant, scores, chance, curves, paired)
+        return cls(variant, scores, chance, means[0]["method"], curves, paired)
 
     def summary(self, first: "Outcome") -> dict[str, Any]:
         row: dict[str, Any] = {name: _known(table.mean()) for name, table in self.scores.items()}
@@ -57,6 +58,7 @@ class Outcome:
             "unpaired_lakes": int((~self.paired).sum()),
             "steps": self.variant.run.training.steps,
             "seeds": len(self.scores["success"]),
+            "method": self.method,
         }
         return self._labelled(row)
 

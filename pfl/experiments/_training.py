@@ -18,6 +18,9 @@ _LEARNER_FORM = "a function of (make_env, seed, steps) that returns a policy"
 _LEARNER_STEPS = 200_000
 _SET_BY_US = ("env", "seed", "device", "_init_setup_model")
 _SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf")
+# SB3 takes any number for these, and then fails obscurely or learns nothing.
+_COUNTS = ("n_steps", "n_epochs", "batch_size", "buffer_size", "target_update_interval")
+_SHARES = ("gamma", "gae_lambda", "tau", "exploration_initial_eps", "exploration_final_eps")
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,9 @@ def _check_hyperparameters(algorithm: str, values: Mapping[str, Any]) -> None:
             continue
         elif known[name].annotation is int:
             if not (name == "batch_size" and value is None and "n_steps" in values):
-                checks.integer(name, value, None)
+                checks.integer(name, value, 1 if name in _COUNTS else None)
+        elif name in _SHARES:
+            checks.probability(name, value)
         elif type(known[name].default) is float:
             checks.number(name, value)
 

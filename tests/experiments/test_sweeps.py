@@ -235,3 +235,11 @@ def test_the_command_sweeps_a_learners_argument_and_draws_it(tmp_path):
     assert all(word in output for word in ("rate=0.1", "Return", "Regret"))
     for name in ("differences", "curves", "sweep"):
         assert (tmp_path / f"{name}.png").stat().st_size > 10_000
+
+
+@quick
+def test_a_study_says_which_scores_are_sampled(tmp_path):
+    clear, foggy = study(tmp_path, vary={"observe_fog": [False, True]})
+    assert clear["method"] == "exact"
+    assert foggy["method"].startswith("sampled")
+    assert column(rows(tmp_path / "summary.csv"), "method") == ["exact", foggy["method"]]

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 pytest.importorskip("stable_baselines3")
 from pfl.cli import app
-from pfl.experiments import load_model, train
+from pfl.experiments import collect, load_model, train
 from pfl.oracle import evaluate
 from tests.experiments.stopping import file_size_limit, stop_when
 from tests.support import ROOT, make, run_pfl, stack
@@ -61,8 +61,10 @@ def test_a_finished_run_is_kept_and_bad_settings_claim_no_folder(tmp_path):
         {"hyperparameters": {"gama": 1}},
         {"hyperparameters": {"n_steps": "x"}},
         {"hyperparameters": {"gamma": "x"}},
+        {"hyperparameters": {"gamma": 7}},
+        {"hyperparameters": {"n_epochs": 0}},
     ):
-        with pytest.raises((ValueError, RuntimeError), match="hole_prob|gamma|n_steps"):
+        with pytest.raises((ValueError, RuntimeError), match="hole_prob|gamma|n_steps|n_epochs"):
             train(tmp_path / "b", **SMALL, **change)
     assert not (tmp_path / "b").exists()
 
@@ -135,3 +137,13 @@ def test_stateful_layers_and_terrain_are_trained_and_scored_exactly(tmp_path, no
     env = make(map_seed=0, split="test", observation="egocentric", **lake)
     assert score["exact"]
     assert evaluate(load_model(tmp_path), env, 10).returns.mean() == pytest.approx(score["returns"])
+
+
+def test_a_trained_model_collects_only_on_the_observation_that_it_knows(tmp_path, no_pictures):
+    pytest.importorskip("pyarrow")
+    train(tmp_path / "run", **SMALL | {"steps": 8, "test_maps": 1})
+    job = {"behaviour": load_model(tmp_path / "run"), "steps": 9, "format": "parquet"}
+    with pytest.raises(ValueError, match=r"shape \(179,\).*Discrete\(64\).*egocentric"):
+        collect("a", root=tmp_path, **job)
+    folder = collect("a", {"observation": "egocentric"}, root=tmp_path, progress=False, **job)
+    assert list(folder.glob("steps/*.parquet"))
