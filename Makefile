@@ -4,6 +4,7 @@ BIN := .venv/bin
 EXTRAS := sb3,data,ray,llm,llm-train,parquet,dev
 TORCH ?= torch==2.13.0
 FRAMEWORKS ?= .venv/frameworks
+RELEASED := 612e005
 
 .PHONY: demo test test-frameworks lint bench clean
 
@@ -55,9 +56,11 @@ $(FRAMEWORKS)/.ready: tests/llm/frameworks.txt .venv/.all
 	touch $@
 
 # The peers get their own environment: they pin other versions of our dependencies.
-.bench/.peers:
+.bench/.peers: benchmarks/peers.py
 	$(PYTHON) -m venv .bench
-	.bench/bin/pip install -q envpool gymnax
+	.bench/bin/pip install -q envpool gymnax minigrid xminigrid
+	.bench/bin/pip install -q --upgrade --no-warn-conflicts --target .bench/pogema pogema
 	.bench/bin/pip install -q --upgrade --no-deps --ignore-requires-python \
 		--target .bench/procedural procedural-frozenlake==1.0.0
+	git archive --prefix=released/ $(RELEASED) pfl | tar -x -C .bench
 	touch $@

@@ -5,11 +5,11 @@ import itertools
 import json
 import subprocess
 import sys
+import time
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from benchmarks.timing import peak_megabytes, random_actions, rate, seconds
+from benchmarks.timing import peak_megabytes, playing, random_actions, rate, seconds, stepping
 
 PRESET = "Procedural-FrozenLake-v1"
 
@@ -25,29 +25,7 @@ def make(package: str, **settings: Any) -> Any:
 
 def single(package: str, fresh: bool = False, **settings: Any) -> float:
     """Steps per second. With `fresh`, every reset asks for a new lake."""
-    env = make(package, **settings)
-    options = {"regenerate_map": True} if fresh else None
-    env.reset(seed=0)
-    batches = itertools.cycle(random_actions(100, 1000).tolist())
-
-    def work() -> int:
-        for action in next(batches):
-            _, _, terminated, truncated, _ = env.step(action)
-            if terminated or truncated:
-                env.reset(options=options)
-        return 1000
-
-    return rate(work)
-
-
-def stepping(envs: Any, count: int, dtype: Any = np.int64) -> float:
-    batches = itertools.cycle(random_actions(101, count).astype(dtype))
-
-    def work() -> int:
-        envs.step(next(batches))
-        return count
-
-    return rate(work)
+    return playing(make(package, **settings), {"regenerate_map": True} if fresh else None)
 
 
 def vector(count: int, **settings: Any) -> float:
@@ -58,36 +36,18 @@ def vector(count: int, **settings: Any) -> float:
     return stepping(envs, count)
 
 
-def envpool(count: int) -> float:
-    import envpool
+def seeing(layer: str, count: int | None = 1024, radius: int | None = 3, **settings: Any) -> float:
+    """Steps per second under an observation layer, of a vector env or else of a single one."""
+    import pfl
 
-    rates = []
-    for threads in (1, 2, 4):
-        envs = envpool.make("FrozenLake8x8-v1", "gymnasium", num_envs=count, num_threads=threads)
-        envs.reset()
-        rates.append(stepping(envs, count, np.int32))
-    return max(rates)
-
-
-def gymnax(count: int) -> float:
-    import gymnax
-    import jax
-
-    env, params = gymnax.make("FrozenLake-misc", map_name="8x8")
-    key, actions = jax.random.key(0), jax.numpy.asarray(random_actions(100, count))
-    _, state = jax.vmap(env.reset, (0, None))(jax.random.split(key, count), params)
-
-    def step(carry: Any, action: Any) -> Any:
-        key, step_key = jax.random.split(carry[0])
-        keys = jax.random.split(step_key, count)
-        seen, state, *outcome, _ = jax.vmap(env.step, (0, 0, 0, None))(
-            keys, carry[1], action, params
-        )
-        return (key, state), (seen, outcome)
-
-    rollout = jax.jit(lambda state: jax.lax.scan(step, (key, state), actions))
-    jax.block_until_ready(rollout(state))
-    return rate(lambda: jax.block_until_ready(rollout(state)) and actions.size)
+    arguments = {"fog": settings.pop("fog", False)} | ({} if radius is None else {"radius": radius})
+    # Without a map_seed, each env has a lake of its own.
+    env = getattr(pfl.wrappers, layer)(make("pfl", map_seed=None, **settings), **arguments)
+    if count is None:
+        return playing(env)
+    envs = pfl.vectorize(env, count)
+    envs.reset(seed=0)
+    return stepping(envs, count)
 
 
 def generate(package: str, side: int, lakes: int) -> float:
@@ -220,7 +180,8 @@ def regenerations(count: int) -> list[float]:
 
 def startup(env_id: str) -> float:
     command = [sys.executable, "-c", f"import gymnasium; gymnasium.make({env_id!r}).reset()"]
-    return min(seconds(lambda: subprocess.run(command, check=True)) for _ in range(9))
+    start = partial(subprocess.run, command, check=True)
+    return min(seconds(start, time.perf_counter) for _ in range(9))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
-"""Runs every measurement and prints the tables of docs/performance.md.
+"""Measures the rows of benchmarks/rows.py, and prints the tables of docs/performance.md."""
 
-Arguments, if any, keep only the rows that contain one of them.
-"""
-
+import argparse
 import json
 import os
 import platform
@@ -12,102 +10,39 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from benchmarks.rows import RATIOS, SCALES, Case, Ratio, Scale
+from benchmarks.timing import CPU_TIME
+
 ROOT = Path(__file__).parent.parent
+PAGE = ROOT / "docs" / "performance.md"
 PEERS = ROOT / ".bench"  # made by `make bench`: the peers pin other versions of our dependencies
-LAPS = 3
-OLD = "procedural_frozenlake"
-MIRRORS = {"mirror_prob": 0.3}
-EVERYTHING = {
-    **MIRRORS,
-    "sleigh_pair_count": 1,
-    "goal_reward_low": 0.5,
-    "permute_obs": True,
-    "permute_actions": True,
-    "emit_map": True,
-    "emit_q_star": True,
-}
-LEARNING = {**MIRRORS, "regenerate_on_reset": True, "observation": "egocentric"}
-CROWD = {**MIRRORS, "width": 32, "height": 32, "start_pos_prob": 0.4, "hole_prob": 0.05}
+SPEED = """| Work | pfl, per second | Peer | Peer, per second | Ratio | Target |
+|---|--:|---|--:|--:|--:|"""
+SCALE = "| Scale | Measured |\n|---|---|"
 
-Case = tuple[str, str]
+failed: set[Case] = set()
 
 
-def case(name: str, **arguments: Any) -> Case:
-    return name, json.dumps(arguments)
-
-
-def against_old(name: str, **arguments: Any) -> tuple[Case, str, Case]:
-    ours, theirs = (case(name, package=package, **arguments) for package in ("pfl", OLD))
-    return ours, "procedural-frozenlake", theirs
-
-
-GYMNASIUM = "Gymnasium", case("single", package="gymnasium")
-VECTOR = case("vector", count=4096, **MIRRORS)
-RATIOS: list[tuple[str, Case, str, Case, int | None]] = [
-    ("One env, one lake", case("single", package="pfl", **MIRRORS), *GYMNASIUM, 6),
-    ("One env, every feature on", *against_old("single", **EVERYTHING), 3),
-    ("One env, a new lake each episode", *against_old("single", fresh=True, **MIRRORS), 30),
-    ("The same with Q*", *against_old("single", fresh=True, emit_q_star=True, **MIRRORS), 40),
-    ("4,096 envs, one lake each", VECTOR, "EnvPool", case("envpool", count=4096), 40),
-    ("4,096 envs, one lake each", VECTOR, "gymnax", case("gymnax", count=4096), 3),
-    (
-        "4,096 envs, a new lake each episode",
-        case("vector", count=4096, regenerate_on_reset=True, **MIRRORS),
-        *against_old("single", fresh=True, **MIRRORS)[1:],
-        200,
-    ),
-    ("Generate one 64×64 lake", *against_old("generate", side=64, lakes=3), 1000),
-    (
-        "`rgb_array` frames, 512×512",
-        case("frames", package="pfl", **MIRRORS),
-        "Gymnasium",
-        case("frames", package="gymnasium"),
-        20,
-    ),
-    *(
-        (
-            label,
-            case("sb3", native=True, **kw),
-            "`DummyVecEnv`",
-            case("sb3", native=False, **kw),
-            None,
+def measure(case: Case) -> Any:
+    """What the case returns in a process of its own. If it fails, it says why and gives None."""
+    python = PEERS / "bin" / "python" if case.module == "peers" else Path(sys.executable)
+    paths = [ROOT] if case.folder is None else [PEERS / case.folder, ROOT]
+    if missing := [path for path in (python, *paths) if not path.exists()]:
+        problem = f"{missing[0]} is missing; `make bench` installs it"
+    else:
+        done = subprocess.run(
+            [python, "-P", "-m", f"benchmarks.{case.module}", case.name, case.arguments],
+            env=os.environ
+            | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "SDL_VIDEODRIVER": "dummy"},
+            capture_output=True,
+            text=True,
         )
-        for label, kw in (
-            ("SB3, 16 envs", MIRRORS),
-            ("SB3, 16 envs, egocentric, new lakes", LEARNING),
-        )
-    ),
-    (
-        "`oracle.evaluate`, lakes scored for a PPO",
-        case("scoring", exact=True, **LEARNING),
-        "`evaluate_policy`",
-        case("scoring", exact=False, **LEARNING),
-        None,
-    ),
-    ("Shared 8×8 lake, 16 agents", case("shared", agents=16, **MIRRORS), *GYMNASIUM, 2),
-    *(
-        (f"Shared 32×32 lake, {n} agents", case("shared", agents=n, **CROWD), *GYMNASIUM, target)
-        for n, target in ((2, None), (16, 2), (256, None))
-    ),
-]
-
-
-def measure(name: str, arguments: str) -> Any:
-    python = PEERS / "bin" / "python" if name in ("envpool", "gymnax") else sys.executable
-    environment = {
-        **os.environ,
-        "PYTHONPATH": str(PEERS / "procedural"),
-        "SDL_VIDEODRIVER": "dummy",
-    }
-    command = [str(python), "-m", "benchmarks.cases", name, arguments]
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"{name} {arguments} failed:\n{done.stderr}")
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def wanted(label: str) -> bool:
-    return not sys.argv[1:] or any(word in label for word in sys.argv[1:])
+        if not done.returncode:
+            return json.loads(done.stdout.splitlines()[-1])
+        problem = done.stderr
+    failed.add(case)
+    print(f"{case.name} {case.arguments} failed: {problem}", file=sys.stderr)
+    return None
 
 
 def rounded(value: float) -> str:
@@ -115,62 +50,83 @@ def rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:g}"
 
 
-def best_rates(cases: list[Case]) -> dict[Case, float]:
+def line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def ratio_lines(rows: list[Ratio], laps: int) -> list[str]:
     """Goes through all cases several times, since a shared machine has slow spells."""
-    best = dict.fromkeys(cases, 0.0)
-    for lap in range(LAPS):
-        for each in best:
-            if lap == 0 or best[each] > 1:  # one that takes many seconds is steady enough
-                best[each] = max(best[each], measure(*each))
-    return best
+    best = {side: 0.0 for row in rows for side in (row.ours, row.theirs)}
+    for lap in range(laps):
+        for case in best:
+            if lap == 0 or best[case] > 1:  # one that takes many seconds is steady enough
+                best[case] = max(best[case], measure(case) or 0.0)
+    return [
+        line(
+            *(label, rounded(best[ours]), peer, rounded(best[theirs])),
+            *(f"{rounded(best[ours] / best[theirs])}×", f"{target:,g}×" if target else ""),
+        )
+        for label, ours, peer, theirs, target in rows
+        if not failed & {ours, theirs}
+    ]
 
 
-def print_ratios() -> None:
-    print("| Work | pfl, per second | Peer | Peer, per second | Ratio | Target |")
-    print("|---|--:|---|--:|--:|--:|")
-    rows = [row for row in RATIOS if wanted(row[0])]
-    best = best_rates([side for _, ours, _, theirs, _ in rows for side in (ours, theirs)])
-    for label, ours, peer, theirs, target in rows:
-        mine, other = best[ours], best[theirs]
-        figures = rounded(mine), peer, rounded(other), f"{rounded(mine / other)}×"
-        cells = label, *figures, f"{target:,}×" if target else ""
-        print(f"| {' | '.join(cells)} |", flush=True)
+def scale_lines(rows: list[Scale]) -> list[str]:
+    lines = []
+    for label, template, cases, derive in rows:
+        if None not in (answers := [measure(case) for case in cases]):
+            figures = [x for one in answers for x in (one if isinstance(one, list) else [one])]
+            lines.append(line(label, template.format(*map(rounded, derive(*figures)))))
+    return lines
 
 
-def print_scale() -> None:
-    def row(label: str, template: str, name: str, **arguments: Any) -> None:
-        if wanted(label):
-            figures = measure(*case(name, **arguments))
-            figures = figures if isinstance(figures, list) else [figures]
-            print(f"| {label} | {template.format(*map(rounded, figures))} |", flush=True)
+def updated(page: str, header: str, lines: list[str], order: list[tuple[str, ...]]) -> str:
+    """The page with `lines` in its table. A row is known by its label, and its peer if it has one.
 
-    print("\n| Scale | Measured |\n|---|---|")
-    for corridor, kind in ((False, "Generated lake"), (True, "Winding corridor")):
-        for side in (256, 512, 1024):
-            row(f"{kind}, {side}×{side}", "{} s, {} MB", "large_lake", side=side, corridor=corridor)
-    row("Q*, fully slippery 256×256", "{} s, {} MB peak", "q_star", side=256)
-    row("65,536 envs", "{} MB peak", "many_envs", count=65536, **MIRRORS)
-    row("65,536 envs, egocentric, new lakes", "{} MB peak", "many_envs", count=65536, **LEARNING)
-    row(
-        "100,000 regenerations, then 1,000,000",
-        "{} MB, then {} MB peak",
-        "regenerations",
-        count=10**6,
+    Rows that were not measured keep their figures, and those that are not in `order` go.
+    """
+    before, rest = page.split(f"{header}\n")
+    table, gap, after = rest.partition("\n\n")
+    known = {tuple(row[2:].split(" | ")[:3:2]): row for row in (*table.splitlines(), *lines)}
+    return (
+        before + "\n".join([header, *(known[key] for key in order if key in known)]) + gap + after
     )
-    for radius, fog in ((20, False), (16, True)):
-        label = f"`oracle.evaluate`, 1,000 lakes, egocentric radius {radius}" + ", fog" * fog
-        row(label, "{} MB peak", "scoring_memory", radius=radius, fog=fog)
-    for side in (100, 316):
-        row(f"`oracle.evaluate`, egocentric, {side}×{side}", "{} s", "scoring_time", side=side)
-    if wanted(label := "Import and first reset"):
-        ids = "pfl:Procedural-FrozenLake-v1", "FrozenLake-v1"
-        ours, theirs = (measure(*case("startup", env_id=env_id)) for env_id in ids)
-        print(f"| {label} | {rounded(ours)} s, {ours / theirs:.2f}× Gymnasium's FrozenLake |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
+    parser.add_argument("words", nargs="*", help="keep the rows whose label or peer has one")
+    parser.add_argument("--laps", type=int, default=3, help="passes through the rates (3)")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
+    parser.add_argument("--write", action="store_true", help="put the rows in docs/performance.md")
+    options = parser.parse_args()
+    if options.laps < 1:
+        parser.error("--laps must be at least 1")
+    if options.cpu_time:
+        os.environ[CPU_TIME] = "1"
+
+    def wanted(*names: str) -> bool:
+        return any(word.lower() in name.lower() for word in options.words or [""] for name in names)
+
+    ratios = [row for row in RATIOS if wanted(row.label, row.peer)]
+    scales = [row for row in SCALES if wanted(row.label)]
+    if not ratios and not scales:
+        parser.error(f"no row of benchmarks/rows.py has any of {options.words}")
+    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "gymnasium"))
+    machine = f"{os.cpu_count()} cores, {platform.machine()}"
+    print(f"{machine}, Python {platform.python_version()}, {versions}", flush=True)
+
+    def report(header: str, lines: list[str], order: list[tuple[str, ...]]) -> None:
+        if lines:
+            print("", header, *lines, sep="\n", flush=True)
+            if options.write:
+                PAGE.write_text(updated(PAGE.read_text("utf-8"), header, lines, order), "utf-8")
+
+    report(SPEED, ratio_lines(ratios, options.laps), [(row.label, row.peer) for row in RATIOS])
+    report(SCALE, scale_lines(scales), [(row.label,) for row in SCALES])
+    if failed:
+        raise SystemExit(f"{len(failed)} measurements failed, and their rows are left out")
 
 
 if __name__ == "__main__":
-    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "gymnasium"))
-    machine = f"{os.cpu_count()} cores, {platform.machine()}"
-    print(f"{machine}, Python {platform.python_version()}, {versions}\n")
-    print_ratios()
-    print_scale()
+    main()

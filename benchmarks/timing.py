@@ -1,13 +1,18 @@
 """How a rate is measured. Needs nothing but NumPy, since the peers' environment imports it too."""
 
+import itertools
+import os
 import resource
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 WINDOWS, WINDOW_SECONDS = 3, 0.2
+CPU_TIME = "PFL_BENCH_CPU_TIME"  # if set, time is this process's CPU time
+clock = time.process_time if os.environ.get(CPU_TIME) else time.perf_counter
 
 
 def rate(work: Callable[[], int]) -> float:
@@ -17,17 +22,42 @@ def rate(work: Callable[[], int]) -> float:
     """
     rates = []
     for _ in range(WINDOWS + 1):
-        began, done = time.perf_counter(), 0
-        while (spent := time.perf_counter() - began) < WINDOW_SECONDS:
+        began, done = clock(), 0
+        while (spent := clock() - began) < WINDOW_SECONDS:
             done += work()
         rates.append(done / spent)
     return max(rates[1:])
 
 
-def seconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
+def playing(env: Any, options: Any = None, actions: int = 4) -> float:
+    """Steps per second of one env, resets included."""
+    env.reset(seed=0)
+    batches = itertools.cycle(random_actions(100, 1000, among=actions).tolist())
+
+    def work() -> int:
+        for action in next(batches):
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                env.reset(options=options)
+        return 1000
+
+    return rate(work)
+
+
+def stepping(envs: Any, count: int, dtype: Any = np.int64) -> float:
+    batches = itertools.cycle(random_actions(101, count).astype(dtype))
+
+    def work() -> int:
+        envs.step(next(batches))
+        return count
+
+    return rate(work)
+
+
+def seconds(work: Callable[[], object], clock: Callable[[], float] = clock) -> float:
+    began = clock()
     work()
-    return time.perf_counter() - began
+    return clock() - began
 
 
 def peak_megabytes() -> float:
@@ -35,5 +65,5 @@ def peak_megabytes() -> float:
     return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
-def random_actions(*shape: int) -> np.ndarray:
-    return np.random.default_rng(0).integers(4, size=shape)
+def random_actions(*shape: int, among: int = 4) -> np.ndarray:
+    return np.random.default_rng(0).integers(among, size=shape)

@@ -1,0 +1,168 @@
+"""The rows of the tables in docs/performance.md. A row names functions of `cases` or `peers`."""
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Case(NamedTuple):
+    module: str
+    name: str
+    arguments: str  # as JSON
+    folder: str | None = None  # in .bench, whose packages come before any installed ones
+
+
+class Ratio(NamedTuple):
+    """Two rates, and the least that ours should be as a multiple of the peer's."""
+
+    label: str
+    ours: Case
+    peer: str
+    theirs: Case
+    target: float | None = None
+
+
+class Scale(NamedTuple):
+    """The figures that `cases` return fill the template, after going through `derive`."""
+
+    label: str
+    template: str
+    cases: tuple[Case, ...]
+    derive: Callable[..., tuple[float, ...]] = lambda *figures: figures
+
+
+def case(name: str, **arguments: Any) -> Case:
+    return Case("cases", name, json.dumps(arguments))
+
+
+def peer(name: str, folder: str | None = None, **arguments: Any) -> Case:
+    return Case("peers", name, json.dumps(arguments), folder)
+
+
+def released(ours: Case) -> tuple[str, Case]:
+    """The same measurement on the release that the Makefile names."""
+    return "pfl at 612e005", ours._replace(folder="released")
+
+
+def against_old(name: str, **arguments: Any) -> tuple[Case, str, Case]:
+    theirs = case(name, package="procedural_frozenlake", **arguments)._replace(folder="procedural")
+    return case(name, package="pfl", **arguments), "procedural-frozenlake", theirs
+
+
+def scale(label: str, template: str, name: str, **arguments: Any) -> Scale:
+    return Scale(label, template, (case(name, **arguments),))
+
+
+def seeing(kind: str, **arguments: Any) -> Case:
+    return case("seeing", layer=f"{kind}Observation", **MIRRORS, **arguments)
+
+
+MIRRORS = {"mirror_prob": 0.3}
+EVERYTHING = {
+    **MIRRORS,
+    "sleigh_pair_count": 1,
+    "goal_reward_low": 0.5,
+    "permute_obs": True,
+    "permute_actions": True,
+    "emit_map": True,
+    "emit_q_star": True,
+}
+LEARNING = {**MIRRORS, "regenerate_on_reset": True, "observation": "egocentric"}
+CROWD = {**MIRRORS, "width": 32, "height": 32, "start_pos_prob": 0.4, "hole_prob": 0.05}
+LARGE = {"width": 64, "height": 64}
+
+GYMNASIUM = "Gymnasium", case("single", package="gymnasium")
+XLAND = "XLand-MiniGrid", peer("xland", count=1024)
+VECTOR = case("vector", count=4096, **MIRRORS)
+NEW_LAKES = case("vector", count=4096, regenerate_on_reset=True, **MIRRORS)
+WINDOW, EGOCENTRIC = seeing("Window"), seeing("Egocentric")
+
+RATIOS = [
+    Ratio("One env, one lake", case("single", package="pfl", **MIRRORS), *GYMNASIUM, 6),
+    Ratio("One env, every feature on", *against_old("single", **EVERYTHING), 3),
+    Ratio("One env, a new lake each episode", *against_old("single", fresh=True, **MIRRORS), 30),
+    Ratio("The same with Q*", *against_old("single", fresh=True, emit_q_star=True, **MIRRORS), 40),
+    Ratio("4,096 envs, one lake each", VECTOR, "EnvPool", peer("envpool", count=4096), 40),
+    Ratio("4,096 envs, one lake each", VECTOR, "gymnax", peer("gymnax", count=4096), 3),
+    Ratio(
+        "4,096 envs, a new lake each episode",
+        NEW_LAKES,
+        *against_old("single", fresh=True, **MIRRORS)[1:],
+        200,
+    ),
+    Ratio("View: window", WINDOW, "pfl at 612e005, egocentric", released(EGOCENTRIC)[1], 5),
+    Ratio("View: window", WINDOW, *XLAND, 3),
+    Ratio("View: window, new lakes", seeing("Window", regenerate_on_reset=True), *XLAND),
+    Ratio("View: window, fog", seeing("Window", fog=True), "pfl without fog", WINDOW),
+    Ratio("View: window, 64×64 lakes", seeing("Window", **LARGE), "pfl on 8×8 lakes", WINDOW),
+    Ratio("View: window, one env", seeing("Window", count=None), "Minigrid", peer("minigrid")),
+    Ratio("View: egocentric", EGOCENTRIC, *released(EGOCENTRIC), 2),
+    Ratio("View: 64×64 pixels", seeing("Pixel", radius=None), *GYMNASIUM),
+    Ratio("Generate one 64×64 lake", *against_old("generate", side=64, lakes=3), 1000),
+    Ratio(
+        "`rgb_array` frames, 512×512",
+        case("frames", package="pfl", **MIRRORS),
+        "Gymnasium",
+        case("frames", package="gymnasium"),
+        20,
+    ),
+    *(
+        Ratio(
+            label, case("sb3", native=True, **kw), "`DummyVecEnv`", case("sb3", native=False, **kw)
+        )
+        for label, kw in (
+            ("SB3, 16 envs", MIRRORS),
+            ("SB3, 16 envs, egocentric, new lakes", LEARNING),
+        )
+    ),
+    Ratio(
+        "`oracle.evaluate`, lakes scored for a PPO",
+        case("scoring", exact=True, **LEARNING),
+        "`evaluate_policy`",
+        case("scoring", exact=False, **LEARNING),
+    ),
+    Ratio("Shared 8×8 lake, 16 agents", case("shared", agents=16, **MIRRORS), *GYMNASIUM, 2),
+    *(
+        Ratio(
+            f"Shared 32×32 lake, {n} agents", case("shared", agents=n, **CROWD), *GYMNASIUM, least
+        )
+        for n, least in ((2, None), (16, 2), (256, None))
+    ),
+]
+
+SCALES = [
+    *(
+        scale(f"{kind}, {side}×{side}", "{} s, {} MB", "large_lake", side=side, corridor=corridor)
+        for corridor, kind in ((False, "Generated lake"), (True, "Winding corridor"))
+        for side in (256, 512, 1024)
+    ),
+    scale("Q*, fully slippery 256×256", "{} s, {} MB peak", "q_star", side=256),
+    scale("65,536 envs", "{} MB peak", "many_envs", count=65536, **MIRRORS),
+    scale("65,536 envs, egocentric, new lakes", "{} MB peak", "many_envs", count=65536, **LEARNING),
+    scale(
+        "100,000 regenerations, then 1,000,000",
+        "{} MB, then {} MB peak",
+        "regenerations",
+        count=10**6,
+    ),
+    *(
+        scale(
+            f"`oracle.evaluate`, 1,000 lakes, egocentric radius {radius}" + ", fog" * fog,
+            "{} MB peak",
+            "scoring_memory",
+            radius=radius,
+            fog=fog,
+        )
+        for radius, fog in ((20, False), (16, True))
+    ),
+    *(
+        scale(f"`oracle.evaluate`, egocentric, {side}×{side}", "{} s", "scoring_time", side=side)
+        for side in (100, 316)
+    ),
+    Scale(
+        "Import and first reset",
+        "{} s, {}× Gymnasium's FrozenLake",
+        tuple(case("startup", env_id=i) for i in ("pfl:Procedural-FrozenLake-v1", "FrozenLake-v1")),
+        lambda ours, theirs: (ours, ours / theirs),
+    ),
+]
