@@ -53,7 +53,8 @@ class LayerEpisodes:
         luck = partial(directions_by, self._generator.random(len(playing)))
         moved = step(tables, origin, before, actions, luck, _NOBODY)
         if self._trail is not None:
-            extend_trails(self._trail, playing, tables, before, moved, np.arange(len(playing)))
+            movers = np.arange(len(playing))
+            extend_trails(self._trail, playing, tables.shape, before, moved, movers)
         self._state[playing] = moved.state
         self._last_action[playing], self._last_reward[playing] = actions, moved.reward
         return moved.reward, tables.tiles.take(origin + moved.state) == GOAL, moved.terminated
