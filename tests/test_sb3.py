@@ -146,3 +146,40 @@ def test_supersuits_bridge_with_parking():
     envs = supersuit.pettingzoo_env_to_vec_env_v1(env)
     envs = supersuit.concat_vec_envs_v1(envs, 2, base_class="stable_baselines3")
     assert PPO("MlpPolicy", envs, n_steps=32).learn(192).num_timesteps == 192
+
+
+def test_shared_slots_have_a_picture_each_and_tell_the_lake_that_ended():
+    envs = pfl.sb3.make_shared_vec_env(2, 0, max_cycles=1, render_mode="rgb_array", **FRESH)
+    envs.reset()
+    assert len(envs.get_images()) == envs.num_envs == 4
+    lakes = envs.get_attr("map_index")
+    assert [info["map_index"] for info in envs.step(np.zeros(4, int))[3]] == lakes
+    with pytest.raises(ValueError, match="takes no indices"):
+        envs.set_attr("hole_prob", 0.1, indices=[0])
+
+
+@pytest.mark.parametrize("rewards", ["individual", "team"])
+def test_idle_slots_are_not_learnt_from_and_later_pay_goes_to_the_last_move(rewards):
+    board = ["HSFG"]  # a finished agent stands on tile 0 or 3
+    envs = pfl.sb3.make_shared_vec_env(4, 0, fixed_map=board, rewards=rewards, max_cycles=99)
+    model = PPO("MlpPolicy", envs, n_steps=64, n_epochs=1, gamma=0.9, gae_lambda=1, seed=0)
+    model.learn(512, pfl.sb3.SkipIdleSlots())
+    buffer = model.rollout_buffer
+    used = np.concatenate([batch.observations.ravel() for batch in buffer.get(64)])
+    playing = np.isin(buffer.observations.ravel(), [1, 2])
+    assert set(used) == {1, 2}
+    assert len(used) == playing.sum() < 400
+
+    returns, paid, starts = buffer.returns.reshape(8, 64), buffer.rewards.T, buffer.episode_starts.T
+    for slot, step in zip(*playing.reshape(8, 64).nonzero(), strict=True):
+        if (later := starts[slot, step + 1 :]).any():
+            rest = paid[slot, step : step + 1 + later.argmax()]
+            assert returns[slot, step] == pytest.approx(
+                rest @ 0.9 ** np.arange(len(rest)), abs=1e-5
+            )
+
+
+def test_skipping_idle_slots_is_refused_for_dqn():
+    model = DQN("MlpPolicy", pfl.sb3.make_shared_vec_env(1), buffer_size=10)
+    with pytest.raises(ValueError, match="PPO or A2C, not DQN"):
+        model.learn(4, pfl.sb3.SkipIdleSlots())

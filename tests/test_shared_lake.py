@@ -86,7 +86,7 @@ def test_one_agent_plays_exactly_like_the_single_env(names, seed):
 
 
 @given(st.sampled_from(MODES), st.integers(2, 12), st.integers(0, 9999))
-def test_invariants_of_agentsed_play(mode, agents, seed):
+def test_invariants_of_crowded_play(mode, agents, seed):
     names = ["MirrorIce", "Sleighs", "GoalRewards", "Wind"]
     lake = stack(names, map_seed=seed, hole_prob=0.03, start_pos_prob=0.15, min_hops=1)
     env, generator = parallel_env(agents, 40, stack=lake, **mode), np.random.default_rng(seed)

@@ -229,3 +229,26 @@ def test_seeding_one_env_does_not_replay_the_luck_of_the_others():
         moves.add(envs.step([1, 1])[0][1] - before)
     assert moves >= {-1, 0, 1}
     assert envs.reset(seed=[1, 2])[0].tolist() != envs.reset(seed=[1, 3])[0].tolist()
+
+
+def test_call_and_attributes_answer_as_in_sync():
+    settings = {"map_seed": 0, "regenerate_on_reset": True, "coin_count": 1, "render_mode": "ansi"}
+    native, sync = (
+        gym.make_vec(PRESET, 3, mode, max_episode_steps=7, **settings) for mode in (None, "sync")
+    )
+    for envs in (native, sync):
+        envs.reset(seed=0)
+        envs.set_attr("s", [lake.states("F")[0] for lake in envs.get_attr("lake")])
+    for name in ("s", "tile", "mode", "P", "desc", "initial_state_distrib", "reward_range", "nrow"):
+        np.testing.assert_equal(native.get_attr(name), sync.get_attr(name))
+    for name in ("hole_prob", "coin_count", "action_space", "observation_space", "map_seed"):
+        assert native.get_attr(name) == sync.get_attr(name)
+    np.testing.assert_equal(*(envs.call("compute_q_table", gamma=0.5) for envs in (native, sync)))
+    assert [spec.max_episode_steps for spec in native.get_attr("spec")] == [7] * 3
+    assert gym.make(native.get_attr("spec")[0]).unwrapped.world == sync.envs[0].unwrapped.world
+    with pytest.raises(AttributeError, match="no attribute 'step'"):
+        native.call("step", 0)
+    with pytest.raises(AttributeError, match="P is read-only"):
+        native.set_attr("P", {})
+    with pytest.raises(ValueError, match="s must be states from 0 to 127"):
+        native.set_attr("s", 128)

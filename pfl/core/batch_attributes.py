@@ -55,7 +55,7 @@ def read(episodes: Episodes, name: str) -> Sequence[Any]:
     same = {"nrow": world.shape[0], "ncol": world.shape[1], "render_mode": episodes.render_mode}
     if name in same:
         return [same[name]] * episodes.count
-    if not changes.candidates(world, name):
+    if name == "step" or not changes.candidates(world, name):  # the method, not a step's pay
         raise AttributeError(
             f"these envs are rows of arrays, with no attribute {name!r}. They have their settings, "
             f"s, tile, mode, map_index, world, scene, {', '.join(_OF_THE_LAKE)}"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 
 from pfl import sb3
@@ -53,6 +54,8 @@ def learn(run: Run, checkpoint: Path, report: Callable[[int, str], None]) -> Any
             model.learning_starts = model.num_timesteps + 1
     recorder = _Recorder(Curve(steps, report, model.pfl_curve), steps, checkpoint)
     callbacks: list[BaseCallback] = [recorder]
+    if run.shared and type(getattr(model, "rollout_buffer", None)) is RolloutBuffer:
+        callbacks.append(sb3.SkipIdleSlots())
     model.learn(steps - model.num_timesteps, callbacks, reset_num_timesteps=False)
     recorder.curve.flush(model.num_timesteps)
     return model

@@ -88,9 +88,10 @@ class SharedLakes:
         episodes = self._episodes
         actions = batch_checks.actions(actions, episodes.state.shape)
         episodes.check_ready("step()")
+        movers = episodes.playing
         rewards, terminated, out_of_time = episodes.move(actions)
         ended = out_of_time | ~episodes.playing.any(axis=1)
-        truncated = episodes.playing & out_of_time[:, None]
+        truncated = movers & out_of_time[:, None]
         if self.rules.parking:
             terminated = ~episodes.playing & ended[:, None]
         final = {f"final_{name}": values for name, values in self._layer_infos().items()}

@@ -46,10 +46,10 @@ class _SharedVecEnv(LakeVecEnv):
         if np.shape(self._actions) != (self.num_envs,):
             checks.refuse("actions", self._actions, f"{self.num_envs} integers, one per slot")
         actions = np.reshape(self._actions, (-1, self._agents))
-        observations, rewards, _, truncated, info = self._lakes.step(actions)
+        observations, rewards, terminated, truncated, info = self._lakes.step(actions)
         self._returns += rewards.ravel()
         self._lengths += 1
-        dones, cut_short = info["_final_obs"].ravel(), truncated.ravel()
+        dones, cut_short = info["_final_obs"].ravel(), (truncated & ~terminated).ravel()
         infos = self._per_slot(info, ~info["playing"].ravel())
         final = {k[len("final_") :]: _by_slot(v) for k, v in info.items() if k.startswith("final_")}
         seen, won, lake = final.pop("obs"), final.pop("success"), final.pop("map_index")
