@@ -3,8 +3,6 @@
 Training is in `pfl.llm.training`, which needs the `llm-train` extra.
 """
 
-from gymnasium.envs.registration import register, registry
-
 from pfl.llm._comparison import compare
 from pfl.llm._conversation import Reply
 from pfl.llm._demonstrations import demonstrations
@@ -46,9 +44,3 @@ __all__ = [
     "suite_training_tasks",
     "write_tasks",
 ]
-
-if "pfl/TextLake-v1" not in registry:
-    # Gymnasium's checking wrappers would hide `messages`.
-    register(
-        "pfl/TextLake-v1", "pfl.llm:TextLakeEnv", order_enforce=False, disable_env_checker=True
-    )

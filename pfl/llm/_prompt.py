@@ -1,13 +1,13 @@
 """The words around the picture. The rules beyond the core's come from the layers themselves."""
 
+from collections.abc import Iterator
+
 from pfl.core.grid import DOWN, HIDDEN, LEFT, RIGHT, UP
 from pfl.core.lake import Lake
 from pfl.core.scene import Scene
-from pfl.llm._picture import RESERVED, symbol
+from pfl.llm._picture import RESERVED, VIEWS, symbol
 from pfl.llm._replies import format_reply
 
-INVALID_NOTE = "Your last reply was invalid, so you did not move. Reply in this form: {}"
-CUT_OFF_NOTE = "Your last reply was cut off, so you did not move. Keep it shorter."
 STUCK_NOTE = "Your last move left you where you were."
 ENDINGS = {
     "success": "You reached a goal.",
@@ -34,6 +34,21 @@ def system_prompt(
         _how_to_reply(reply_format, moves, format_penalty),
     )
     return "\n\n".join("\n".join(lines) for lines in paragraphs)
+
+
+def fault_note(cut_off: bool, reply_format: str) -> str:
+    if cut_off:
+        return "Your last reply was cut off, so you did not move. Keep it shorter."
+    example = format_reply([UP], reply_format)
+    return f"Your last reply was invalid, so you did not move. Reply in this form: {example}"
+
+
+def example_turns(count: int, view: str, turns_left: int | None) -> Iterator[tuple[str, int]]:
+    """Each worked example's text, and its right move."""
+    for rows, move in EXAMPLES[:count]:
+        lines = [draw([list(row) for row in rows]) for draw in VIEWS[view]]
+        lines += [f"Turns left: {turns_left}"] if turns_left else []
+        yield "\n".join(["Example:", *lines]), move
 
 
 def visible_goal_pay(scene: Scene) -> list[str]:

@@ -28,7 +28,10 @@ def _pattern(text: str) -> re.Pattern[str]:
 # as "<a>.*?</a>" takes quadratic time on a reply full of unclosed tags.
 _THINK_TAGS = {
     1: _pattern(r"<(/?)(think)>"),
-    2: _pattern(r"[<\[◁](/?)((?:\w++:)?think(?:ing)?|thoughts?|reasoning|scratchpad)[>\]▷]"),
+    2: _pattern(  # In square brackets, all but Mistral's word are headings, which never close.
+        r"(?:[<◁]|\[(?=/?think\]))(/?)"
+        r"((?:\w++:)?think(?:ing)?|thoughts?|reasoning|scratchpad)[>\]▷]"
+    ),
 }
 _ANSWER_TAG = _pattern(r"<(/?)answer>")
 _FENCE = _pattern(r"`{3,}")

@@ -10,7 +10,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
-from pfl.core.grid import GOAL, UP, Array
+from pfl.core.grid import GOAL, Array
 from pfl.core.lake import Lake
 from pfl.core.wrapped import core_of, time_limit
 from pfl.llm import _picture, _prompt
@@ -223,10 +223,10 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
 
     def _open(self) -> Conversation:
         talk = Conversation(self.system_prompt, keeps_thoughts=self.reading_rules == 1)
-        for number, (rows, move) in enumerate(_prompt.EXAMPLES[: self.examples]):
-            lines = [draw([list(row) for row in rows]) for draw in _picture.VIEWS[self.view]]
-            lines += [f"Turns left: {self.max_turns}"] if self.status else []
-            talk.show("\n".join(["Example:", *lines]))
+        shown = self.max_turns if self.status else None
+        worked = _prompt.example_turns(self.examples, self.view, shown)
+        for number, (text, move) in enumerate(worked):
+            talk.show(text)
             if self.tools:
                 talk.answer("", call_of_move([move], self.moves_per_turn, number))
             else:
@@ -285,10 +285,9 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
 
     def _status_lines(self, fault: str | None, effective: bool) -> list[str]:
         lines = []
-        if fault == "cut_off" and self.reading_rules > 1:
-            lines.append(_prompt.CUT_OFF_NOTE)
-        elif fault:
-            lines.append(_prompt.INVALID_NOTE.format(format_reply([UP], self.reply_format)))
+        if fault:
+            cut_off = fault == "cut_off" and self.reading_rules > 1
+            lines.append(_prompt.fault_note(cut_off, self.reply_format))
         elif self.turns and not effective:
             lines.append(_prompt.STUCK_NOTE)
         if self.moves_left < self.turns_left * self.moves_per_turn:

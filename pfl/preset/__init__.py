@@ -162,9 +162,12 @@ for _owner in (_PresetCore, ProceduralFrozenLakeEnv):
 
 
 def ensure_registered() -> None:
-    """Registers both env ids with Gymnasium. `import pfl` calls it; a repeat is harmless."""
+    """Registers the env ids with Gymnasium. `import pfl` calls it; a repeat is harmless."""
     if LAKE_ENV_ID not in gym.registry:
         gym.register(LAKE_ENV_ID, entry_point="pfl:LakeEnv")
+    if (text_id := "pfl/TextLake-v1") not in gym.registry:
+        # Gymnasium's checking wrappers would hide `messages`.
+        gym.register(text_id, "pfl.llm:TextLakeEnv", order_enforce=False, disable_env_checker=True)
     entry_point = "pfl:ProceduralFrozenLakeEnv"
     if getattr(gym.registry.get(PROCEDURAL_FROZENLAKE_ENV_ID), "entry_point", None) != entry_point:
         gym.register(

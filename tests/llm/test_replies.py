@@ -81,6 +81,7 @@ def test_reading(reply, action):
         ("<thinking>maybe ```Up```", None),
         ("<thinking>maybe ```Up```</thinking>Down", 1),
         ("[THINK]maybe ```Up```[/THINK]", None),
+        ("[Reasoning] Left is a hole.\n[Answer] ```Up```", 3),
         ("<think><reasoning>hm</reasoning> ```Up```", None),
         ("**Up** is a hole, so I go elsewhere", None),
         ("I should not go **Up**.", None),
