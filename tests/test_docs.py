@@ -20,6 +20,7 @@ EXAMPLES = {
     "exact_evaluation.py": ("", "expert: success"),
     "hand_built_stack.py": ("", "agent_2"),
     "labelled_dataset.py": ("", "episodes"),
+    "memory.py": ("256 3", "recurrent-ppo"),
     "q_learning.py": ("500 1", "mirror_prob=0.6"),
     "patrol.py": ("", "paid 1.0"),
     "shaping.py": ("", "unchanged"),

@@ -12,7 +12,9 @@ from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers
 from pfl.cli.own_code import with_own_code
 
-AlgorithmOption = Annotated[str, typer.Option("--algo", "--algorithm", help="ppo, a2c or dqn.")]
+AlgorithmOption = Annotated[
+    str, typer.Option("--algo", "--algorithm", help="ppo, recurrent-ppo, a2c or dqn.")
+]
 StepsOption = Annotated[
     int | None,
     typer.Option(min=1, help="Environment steps to train for. Default: what the algorithm needs."),
@@ -56,6 +58,9 @@ def train(
     test_maps: TestMapsOption = 1000,
     hyper: HyperOption = None,
     policy: PolicyOption = None,
+    curriculum: Annotated[
+        str, typer.Option(help="Which lakes to train on: uniform, regret or sampled-regret.")
+    ] = "uniform",
     agents: AgentsOption = None,
     collisions: CollisionsOption = None,
     goals: GoalsOption = None,
@@ -78,6 +83,7 @@ def train(
         test_maps=test_maps,
         hyperparameters=hyperparameters(hyper),
         policy=with_own_code(policy),
+        curriculum=curriculum,
         shared=game_rules(agents, collisions=collisions, goals=goals, rewards=rewards),
     )
     where = f"{score['lakes']} unseen lakes" if score["split"] else "the fixed map"

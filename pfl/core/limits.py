@@ -21,6 +21,7 @@ MAX_STUDY_RUNS = 10_000  # variants x seeds
 MAX_STUDY_ROWS = 10**7  # runs x test lakes
 MAX_DATASET_STEPS = 10**10  # streams x steps
 MAX_ROLLOUT_VALUES = 2**30  # steps per rollout x envs x values per observation
+MAX_BUFFERED_LAKES = 50_000  # in a curriculum
 MAX_HORIZON = 10**6
 MAX_SCORED_EPISODES = 10**8  # maps x episodes
 BATCH_STATES = 2**17  # about the largest batch of lakes whose arrays stay in cache

@@ -54,6 +54,27 @@ ALGORITHMS = {
         steps=4_000_000,
         most_envs=256,
     ),
+    "recurrent-ppo": Algorithm(
+        "sb3_contrib:RecurrentPPO",
+        {
+            "n_steps": 16,
+            "batch_size": 512,
+            "n_epochs": 2,
+            "learning_rate": "lin_8e-3",
+            "gamma": 0.95,
+            "gae_lambda": 0.8,
+            "ent_coef": 0.01,
+            "policy_kwargs": {
+                "lstm_hidden_size": 64,
+                "shared_lstm": True,  # a second one, for the critic, takes 40% more time
+                "enable_critic_lstm": False,
+                "net_arch": [64],
+                "activation_fn": "ReLU",
+            },
+        },
+        steps=1_000_000,
+        most_envs=128,
+    ),
     "a2c": Algorithm(
         "stable_baselines3:A2C",
         {"n_steps": 8, "learning_rate": 1.5e-3, "gamma": 0.95, "gae_lambda": 0.9, "ent_coef": 0.02},
@@ -105,4 +126,4 @@ def batch_size_for(rollout: int) -> int:
 
 def policy_for(algorithm: str, space: gym.Space[Any]) -> tuple[Any, dict[str, Any]]:
     """The policy that suits an observation, and `policy_kwargs` that the run's own override."""
-    return "MlpPolicy", {}
+    return "MlpLstmPolicy" if algorithm == "recurrent-ppo" else "MlpPolicy", {}

@@ -16,6 +16,7 @@ from pfl._io.atomic import replacing
 from pfl.core import checks
 from pfl.core.limits import MAX_ROLLOUT_VALUES
 from pfl.experiments._algorithms import ALGORITHMS, policy_for
+from pfl.experiments._curriculum import callback_for
 from pfl.experiments._curve import Curve
 from pfl.experiments._fingerprint import described
 from pfl.experiments._run import Run
@@ -56,6 +57,8 @@ def learn(run: Run, checkpoint: Path, report: Callable[[int, str], None]) -> Any
     callbacks: list[BaseCallback] = [recorder]
     if run.shared and type(getattr(model, "rollout_buffer", None)) is RolloutBuffer:
         callbacks.append(sb3.SkipIdleSlots())
+    if run.curriculum:
+        callbacks.append(callback_for(run.curriculum, run.env("train"), model))
     model.learn(steps - model.num_timesteps, callbacks, reset_num_timesteps=False)
     recorder.curve.flush(model.num_timesteps)
     return model

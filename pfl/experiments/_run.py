@@ -17,6 +17,7 @@ class Run:
     training: Training
     seed: int
     shared: Mapping[str, Any] | None = None  # arguments of `shared_lake_v0`
+    curriculum: Mapping[str, Any] | None = None
 
     @property
     def game(self) -> dict[str, Any]:
@@ -31,10 +32,14 @@ class Run:
         from pfl.shared_lake_v0 import parallel_env
 
         stack = self.recipe.build(split)
+        if split == "test" and stack.has_wrapper_attr("set_maps"):
+            stack.get_wrapper_attr("set_maps")(None)  # or listed blueprints would be the test lakes
         return parallel_env(stack=stack, **self.game) if self.shared else stack
 
     def check(self) -> None:
         """Bad settings fail here, before a folder is claimed for them."""
+        if self.curriculum and self.shared:
+            raise ValueError("a curriculum needs one agent's regret, so not a shared lake")
         for split in ("train", "test"):
             self.env(split).reset(seed=0)
         if self.training.learner is None:
@@ -45,6 +50,7 @@ class Run:
     def record(self) -> dict[str, Any]:
         """The settings, which decide whether two runs are the same."""
         own = {"seed": self.seed, "lake": self.recipe.record(), "shared": self.shared}
+        own |= {"curriculum": self.curriculum} if self.curriculum else {}
         return {**self.training.record(), **own}
 
     def code(self) -> dict[str, Any]:

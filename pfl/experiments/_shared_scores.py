@@ -7,7 +7,7 @@ import numpy as np
 
 from pfl.core import checks
 from pfl.core.limits import MAX_TEST_MAPS
-from pfl.oracle import as_chances
+from pfl.oracle import as_players
 
 
 def evaluate_shared(policy: Any, env: Any, maps: int = 1000, seed: int = 0) -> dict[str, Any]:
@@ -24,11 +24,12 @@ def evaluate_shared(policy: Any, env: Any, maps: int = 1000, seed: int = 0) -> d
     policies = policy if isinstance(policy, Mapping) else dict.fromkeys(agents, policy)
     if set(policies) != set(agents):
         checks.refuse("policy", policy, f"one policy, or one for each of {agents}")
-    players = {agent: _player(policies[agent], env, generator) for agent in agents}
+    new_players = {agent: _players(policies[agent], env, generator) for agent in agents}
     returns, wins = np.zeros((maps, len(agents))), 0
     for number in range(maps):
         options = None if env.world.fixed else {"map_index": number}
         seen, _ = env.reset(seed + number, options)
+        players = {agent: new_player() for agent, new_player in new_players.items()}
         while env.agents:
             seen, paid, *_ = env.step({a: players[a](a, seen[a]) for a in env.agents})
             returns[number] += [paid.get(agent, 0.0) for agent in agents]
@@ -44,10 +45,18 @@ def evaluate_shared(policy: Any, env: Any, maps: int = 1000, seed: int = 0) -> d
     }
 
 
-def _player(policy: Any, env: Any, generator: np.random.Generator) -> Callable[[str, Any], int]:
+def _players(
+    policy: Any, env: Any, generator: np.random.Generator
+) -> Callable[[], Callable[[str, Any], int]]:
+    """Gives a player for one episode, with nothing remembered."""
     if isinstance(policy, str):
         if checks.choice("policy", policy, ("random", "expert")) == "random":
-            return lambda agent, seen: int(generator.integers(4))
-        return lambda agent, seen: env.expert_actions()[agent]
-    chances = as_chances(policy, env.observation_space("agent_0"), deterministic=False)
-    return lambda agent, seen: int(generator.choice(4, p=chances(np.asarray(seen)[None])[0]))
+            return lambda: lambda agent, seen: int(generator.integers(4))
+        return lambda: lambda agent, seen: env.expert_actions()[agent]
+    batches = as_players(policy, env.observation_space("agent_0"), deterministic=False)
+
+    def new_player() -> Callable[[str, Any], int]:
+        chances, only = batches(1), np.zeros(1, np.intp)
+        return lambda _, seen: int(generator.choice(4, p=chances(np.asarray(seen)[None], only)[0]))
+
+    return new_player

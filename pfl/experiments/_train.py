@@ -13,6 +13,7 @@ from pfl._io.runs import read_versioned
 from pfl.core import checks
 from pfl.experiments import _own_learner
 from pfl.experiments._algorithms import ALGORITHMS
+from pfl.experiments._curriculum import checked_curriculum
 from pfl.experiments._provenance import claimed, recorded_defaults
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
 from pfl.experiments._reports import plot_curve, write_csv
@@ -35,6 +36,7 @@ def train(
     policy: Any = None,
     shared: Mapping[str, Any] | None = None,
     progress: bool = True,
+    curriculum: str | Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Trains on the train split, and returns the score on the test split.
 
@@ -47,7 +49,7 @@ def train(
         lake: The preset's arguments, or a hand-built stack. Unless it decides otherwise, it gets
             the egocentric observation, a new lake each episode, `map_seed=0` and 200 steps.
         layers: More layers: classes, or partials with their arguments.
-        algorithm: "ppo", "a2c" or "dqn".
+        algorithm: "ppo", "recurrent-ppo" (PPO with an LSTM), "a2c" or "dqn".
         steps: Environment steps to train for. By default, what the algorithm needs.
         seed: Seeds the network and the episodes.
         n_envs: Lakes played side by side. By default, as many as suit `steps`.
@@ -57,12 +59,17 @@ def train(
         policy: An SB3 policy class, or its name. By default, one that suits the observation.
         shared: Arguments of `shared_lake_v0`, such as `n_agents`, to train one policy for all.
         progress: Whether to show a progress bar.
+        curriculum: "uniform" (the default), "regret", "sampled-regret", or some of the `size`,
+            `replay` and `episodes` of a `RegretSampler` and the `every` of a `RegretCallback`.
+            Its updates go to `curriculum.csv`.
     """
     out, hyperparameters = Path(out), with_policy(hyperparameters, policy)
     defaults = recorded_defaults(out, RUN_FORMAT)
     training = Training.checked(algorithm, steps, n_envs, test_maps, hyperparameters, defaults)
     seed = checks.integer("seed", seed, 0, 2**31)
-    run = Run(Recipe.for_learning(lake, layers), training, seed, shared)
+    recipe = Recipe.for_learning(lake, layers)
+    curriculum = checked_curriculum(curriculum, recipe.build("train"), training.steps)
+    run = Run(recipe, training, seed, shared, curriculum)
     run.check()
     with claimed(out, RUN_FORMAT, run.record(), run.notes()):
         if (out / "score.json").exists():
@@ -91,6 +98,8 @@ def perform(run: Run, out: Path, progress: bool = False) -> dict[str, Any]:
                 save_model(model, out / "model.zip")
                 test = _scores(model, run, out)
             curve, steps = model.pfl_curve, model.num_timesteps
+            if run.curriculum:
+                write_csv(out / "curriculum.csv", model.pfl_curriculum["history"])
         else:
             policy, curve, steps = _own_learner.learn(run, report)
             with _own_learner.blamed_for_its_policy(run):

@@ -7,10 +7,13 @@ from pfl.oracle._horizon import best_success
 from pfl.oracle._picture import draw_policy
 from pfl.oracle._policies import WithMemory
 from pfl.oracle._policies import as_chances as as_chances
+from pfl.oracle._policies import as_players as as_players
+from pfl.oracle._sampler import RegretSampler
 
 __all__ = [
     "Evaluation",
     "Expert",
+    "RegretSampler",
     "WithMemory",
     "best_success",
     "draw_policy",

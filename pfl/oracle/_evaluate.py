@@ -12,6 +12,7 @@ import numpy as np
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
+from pfl.core.generate.lake_list import map_indices
 from pfl.core.grid import Array
 from pfl.core.limits import MAX_HORIZON, MAX_LAKE_NUMBER, MAX_SCORED_EPISODES, MAX_TEST_MAPS
 from pfl.core.solve.horizon import at_starts, best_values, paying_for_goals, policy_values
@@ -29,7 +30,7 @@ from pfl.oracle._exact import (
 )
 from pfl.oracle._expert import Expert
 from pfl.oracle._horizon import horizon_of
-from pfl.oracle._policies import Chances, as_players
+from pfl.oracle._policies import as_players
 from pfl.oracle._sampled import Episodes, LayerEpisodes, sampled_scores
 from pfl.oracle._wrapped import (
     WrappedEpisodes,
@@ -66,7 +67,7 @@ def evaluate(
             for one that has; an SB3 model, recurrent or not; or an `Expert` (itself, not inside
             a callable, as it reads the env's own position).
         env: Any stack.
-        maps: Lake numbers, or how many to take from lake 0 on. By default, the current lake.
+        maps: Values of `map_index`, or how many to take from 0 on. By default, the current lake.
         horizon: Overrides the env's time limit.
         deterministic: Play the likeliest action. A DQN is always greedy.
         episodes: Per lake, if the scores are sampled.
@@ -74,23 +75,15 @@ def evaluate(
         sampled: Play episodes even where an exact score is possible.
     """
     core, horizon = core_of(env), horizon_of(env, horizon)
-    (world, wrappers), numbers = world_and_wrappers(env), lake_numbers(core, maps)
+    (world, wrappers), indices = world_and_wrappers(env), lake_numbers(core, maps)
     episodes = checks.integer("episodes", episodes, 1, MAX_SCORED_EPISODES)
     seed, sampled = checks.integer("seed", seed), checks.flag("sampled", sampled)
-    if isinstance(policy, Expert):
-        if sampled or not only_observe(wrappers):
-            way_out = (
-                "leave out sampled" if sampled else f"take off {', '.join(names_of(wrappers))}"
-            )
-            raise ValueError(f"an Expert is scored from the tables only; {way_out}")
-        return _exact(policy, world, numbers, horizon)
-    if wrappers:
-        reason = f"the observation comes through {', '.join(names_of(wrappers))}"
-    elif sampled:
-        reason = "was asked"
-    else:
+    if sampled and isinstance(policy, Expert):
+        raise ValueError("an Expert is scored from the tables only; leave out sampled")
+    reason = "was asked"
+    if not sampled:
         try:
-            return _exact(memoryless_chances(policy, world, deterministic), world, numbers, horizon)
+            return exact_evaluation(policy, env, indices, horizon, deterministic)
         except NotMemoryless as error:
             reason = str(error)
 
@@ -99,15 +92,15 @@ def evaluate(
             f"episodes have to be sampled, as {reason}, which needs a time limit of at most "
             f"{MAX_HORIZON:,}; pass horizon"
         )
-    if (total := len(numbers) * episodes) > MAX_SCORED_EPISODES:
+    if (total := len(indices) * episodes) > MAX_SCORED_EPISODES:
         checks.refuse("maps x episodes", total, f"at most {MAX_SCORED_EPISODES:,}")
     new_player = as_players(policy, env.observation_space, deterministic)
     generator, parts = np.random.default_rng(seed), []
     play = partial(sampled_scores, episodes=episodes, horizon=horizon)
-    for batch, lakes in world.batches(numbers):
+    for batch, lakes in world.batches(world.stack.numbers_of(indices)):
         begin: Callable[[Array], Episodes]
         if wrappers:
-            begin = partial(WrappedEpisodes, world, wrappers, batch, generator)
+            begin = partial(WrappedEpisodes, world, wrappers, map_indices(batch), generator)
             size = min(_MOST_COPIES, batch_size(_values_per_copy(world, wrappers)))
         else:
             begin = partial(LayerEpisodes, world, lakes, generator)
@@ -118,7 +111,7 @@ def evaluate(
     success, returns, squares, *rest = map(np.concatenate, zip(*parts, strict=True))
     variance = max(squares.mean() - returns.mean() ** 2, 0)
     return Evaluation(
-        numbers,
+        indices,
         success,
         returns,
         *rest,  # type: ignore[misc]
@@ -143,18 +136,31 @@ def lake_numbers(core: LakeEnv, maps: Any) -> Array:
     return np.array(numbers, np.int64)
 
 
-def _exact(
-    player: Expert | Chances, world: World, numbers: Array, horizon: int | None
+def exact_evaluation(
+    policy: Any,
+    env: gym.Env[Any, Any],
+    indices: Array,
+    horizon: int | None = None,
+    deterministic: bool = False,
 ) -> Evaluation:
+    """Raises `NotMemoryless` where episodes have to be played."""
+    (world, wrappers), horizon = world_and_wrappers(env), horizon_of(env, horizon)
+    names, player = ", ".join(names_of(wrappers)), policy
+    if not isinstance(policy, Expert):
+        if wrappers:
+            raise NotMemoryless(f"the observation comes through {names}")
+        player = memoryless_chances(policy, world, deterministic)
+    elif not only_observe(wrappers):
+        raise ValueError(f"an Expert is scored from the tables only; take off {names}")
     parts = []
-    for _, lakes in world.batches(numbers):
+    for _, lakes in world.batches(world.stack.numbers_of(indices)):
         tables = _in_reach(lakes.tables)
         table = policy_table(player, world, lakes.tables if isinstance(player, Expert) else tables)
         scores = _success_and_return(partial(policy_values, policy=table, horizon=horizon), tables)
         best = _success_and_return(partial(best_values, horizon=horizon), tables)
         parts.append((*scores, *best, lakes.redrawn > 0))
     columns = map(np.concatenate, zip(*parts, strict=True))
-    return Evaluation(numbers, *columns, exact=True, method="exact")  # type: ignore[misc]
+    return Evaluation(indices, *columns, exact=True, method="exact")  # type: ignore[misc]
 
 
 def _in_reach(tables: Tables) -> Tables:
