@@ -163,14 +163,25 @@ def q_star(side: int) -> list[float]:
     return [seconds(env.unwrapped.compute_q_table), peak_megabytes()]
 
 
+def solving(lakes: int, **settings: Any) -> list[float]:
+    """The mean and the most milliseconds for one lake's Q*, and the peak megabytes."""
+    import scipy.sparse.linalg  # noqa: F401 (so that imports are not counted)
+
+    env, spent = make("pfl", **settings), []
+    for number in range(lakes):
+        env.reset(options={"map_index": number})
+        spent.append(1000 * seconds(env.unwrapped.compute_q_table))
+    return [sum(spent) / lakes, max(spent), peak_megabytes()]
+
+
 def many_envs(count: int, **settings: Any) -> float:
     vector(count, **settings)
     return peak_megabytes()
 
 
-def regenerations(count: int) -> list[float]:
+def regenerations(count: int, **settings: Any) -> list[float]:
     """Peak megabytes after a tenth of the regenerations, and after all of them."""
-    env, peaks = make("pfl", mirror_prob=0.3, regenerate_on_reset=True), []
+    env, peaks = make("pfl", mirror_prob=0.3, regenerate_on_reset=True, **settings), []
     for share in (count // 10, count - count // 10):
         for _ in range(share):
             env.reset()

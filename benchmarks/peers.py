@@ -62,10 +62,10 @@ def xland(count: int) -> float:
     return rate(lambda: jax.block_until_ready(rollout(first)) and actions.size)
 
 
-def minigrid() -> float:
+def minigrid(task: str = EMPTY_ROOM) -> float:
     import gymnasium as gym
 
-    return playing(gym.make(f"minigrid:{EMPTY_ROOM}-v0"), actions=3)
+    return playing(gym.make(f"minigrid:{task}-v0"), actions=3 if task == EMPTY_ROOM else 7)
 
 
 def pogema(agents: int) -> float:

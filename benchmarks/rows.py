@@ -69,6 +69,9 @@ EVERYTHING = {
 }
 LEARNING = {**MIRRORS, "regenerate_on_reset": True, "observation": "egocentric"}
 CROWD = {**MIRRORS, "width": 32, "height": 32, "start_pos_prob": 0.4, "hole_prob": 0.05}
+KEY = {**MIRRORS, "key_and_door": True}
+MODES_64 = {**KEY, "coin_count": 3, "thin_ice_count": 2}
+MODES_4096 = {**KEY, "coin_count": 6, "thin_ice_count": 5}
 LARGE = {"width": 64, "height": 64}
 
 GYMNASIUM = "Gymnasium", case("single", package="gymnasium")
@@ -98,6 +101,37 @@ RATIOS = [
     Ratio("View: window, one env", seeing("Window", count=None), "Minigrid", peer("minigrid")),
     Ratio("View: egocentric", EGOCENTRIC, *released(EGOCENTRIC), 2),
     Ratio("View: 64×64 pixels", seeing("Pixel", radius=None), *GYMNASIUM),
+    *(
+        Ratio(f"State: none, {label}", ours, *released(ours), 1)
+        for label, ours in (
+            ("one env, new lakes", case("single", package="pfl", fresh=True, **MIRRORS)),
+            ("4,096 envs", VECTOR),
+            ("4,096 envs, new lakes", NEW_LAKES),
+        )
+    ),
+    Ratio(
+        "State: a key, one env, new lakes",
+        case("single", package="pfl", fresh=True, **KEY),
+        "Minigrid `DoorKey-8x8`",
+        peer("minigrid", task="MiniGrid-DoorKey-8x8"),
+        30,
+    ),
+    Ratio(
+        "State: a key, 4,096 envs, new lakes",
+        case("vector", count=4096, regenerate_on_reset=True, **KEY),
+        "pfl without the key",
+        NEW_LAKES,
+        0.25,
+    ),
+    Ratio(
+        "State: 64 modes, 4,096 envs", case("vector", count=4096, **MODES_64), "pfl, 1 mode", VECTOR
+    ),
+    Ratio(
+        "State: a slip rate per lake, 4,096 envs",
+        case("vector", count=4096, slippery_success_rate=(0.3, 0.9), **MIRRORS),
+        "pfl with one rate",
+        VECTOR,
+    ),
     Ratio("Generate one 64×64 lake", *against_old("generate", side=64, lakes=3), 1000),
     Ratio(
         "`rgb_array` frames, 512×512",
@@ -137,6 +171,21 @@ SCALES = [
         for side in (256, 512, 1024)
     ),
     scale("Q*, fully slippery 256×256", "{} s, {} MB peak", "q_star", side=256),
+    *(
+        scale(f"State: Q*, {label}", "{} ms a lake, {} ms at most, {} MB peak", "solving", **kw)
+        for label, kw in (
+            ("64 modes", {"lakes": 200, **MODES_64}),
+            ("4,096 modes", {"lakes": 5, **MODES_4096}),
+        )
+    ),
+    scale(
+        "State: 4,096 modes, 20 new lakes, then 200",
+        "{} MB, then {} MB peak",
+        "regenerations",
+        count=200,
+        **{name: value for name, value in MODES_4096.items() if name not in MIRRORS},
+    ),
+    scale("State: 64 modes, 8,192 envs", "{} MB peak", "many_envs", count=8192, **MODES_64),
     scale("65,536 envs", "{} MB peak", "many_envs", count=65536, **MIRRORS),
     scale("65,536 envs, egocentric, new lakes", "{} MB peak", "many_envs", count=65536, **LEARNING),
     scale(

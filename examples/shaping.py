@@ -16,9 +16,9 @@ class Shaping(pfl.Layer):
         super().__init__(env, gamma=gamma, scale=scale)
 
     def potential(self, lakes):
-        rows, cols = np.indices(lakes.shape).reshape(2, -1)
-        apart = abs(rows - rows[:, None]) + abs(cols - cols[:, None])  # (tile, tile)
-        return -self.scale * np.array([apart[goals].min(axis=0) for goals in lakes.where("G")])
+        places = np.indices(lakes.shape).reshape(2, -1).T  # (tile, row and column)
+        apart = (abs(places - places[goals, None]).sum(axis=2) for goals in lakes.where("G"))
+        return -self.scale * np.array([to_each_goal.min(axis=0) for to_each_goal in apart])
 
     def move_reward(self, lakes, moves):
         potential = self.potential(lakes)
