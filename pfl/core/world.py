@@ -29,6 +29,9 @@ from pfl.core.noise import fold, fresh_seeds, seed_keys
 from pfl.core.solve.routes import UNREACHABLE, start_hops
 from pfl.core.stack import Stack
 
+# The core's arguments that a terrain layer leaves without effect.
+SHORE_DEFAULTS = {"tree_prob": 0, "min_border": None, "max_border": None, "shoreline_jaggedness": 1}
+
 
 class Preset(Protocol):
     """What stacked a world's layers from arguments of its own, and can do so again."""
@@ -140,15 +143,7 @@ class World:
         stack, provisional = self.stack.without(evicted).plus(new), self.provisional - evicted
         if new.implements("next_mode"):
             stack.without(provisional).check_modes(self.tiles)
-        shaping = {
-            "tree_prob": 0,
-            "min_border": None,
-            "max_border": None,
-            "shoreline_jaggedness": 1,
-        }
-        unused = [
-            name for name, default in shaping.items() if self._core_arguments[name] != default
-        ]
+        unused = [n for n, default in SHORE_DEFAULTS.items() if self._core_arguments[n] != default]
         if new is stack.landscaper and unused and not self.fixed:
             message = f"{new.name} replaces the shore and trees, so it ignores {', '.join(unused)}"
             warnings.warn(message, stacklevel=5)

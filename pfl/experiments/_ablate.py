@@ -2,6 +2,7 @@
 
 import os
 import traceback
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -144,7 +145,9 @@ def _identity(out: Path, design: Design, first: Run) -> dict[str, Any]:
     """The settings that every command in a study's folder shares: all but what may grow."""
     try:
         # One budget for all, since some defaults follow it.
-        settings = replace(design, training={**design.training, "steps": None}).run({}).record()
+        unvaried = replace(design, training={**design.training, "steps": None})
+        with warnings.catch_warnings(action="ignore"):  # of settings that only a sweep puts to use
+            settings = unvaried.run({}).record()
     except ValueError:  # the fixed settings make sense only with the varied ones
         settings = first.record() | {"n_envs": None, "hyperparameters": None}
     del settings["seed"], settings["steps"]

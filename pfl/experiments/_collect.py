@@ -12,11 +12,12 @@ from pfl._io.extras import require
 from pfl._io.progress import ProgressBar
 from pfl.core import checks
 from pfl.core.limits import MAX_DATASET_STEPS
+from pfl.core.wrapped import world_of
 from pfl.experiments._episodes import BEHAVIOURS, Episode, play_stream
 from pfl.experiments._fingerprint import described
 from pfl.experiments._provenance import claimed, provenance
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
-from pfl.oracle import Expert
+from pfl.oracle import Expert, WithMemory
 from pfl.wrappers import EmitQStar
 
 _RUN = ("pfl-collect", 2)
@@ -71,6 +72,7 @@ def collect(
     if EmitQStar.name not in recipe.names:
         gamma = recipe.gamma
         recipe = recipe.plus(lambda env: EmitQStar(env, gamma))
+    _check_listed_lakes(recipe)
     label, code = _checked(behaviour, recipe)
     notes = provenance(recipe.code() | code, ("minari" if for_minari else "pyarrow",))
     (env := recipe.build()).reset(seed=0)
@@ -103,6 +105,19 @@ def collect(
     return folder
 
 
+def _check_listed_lakes(recipe: Recipe) -> None:
+    """A dataset knows a lake by its `map_index`, which for a blueprint is its place in the list."""
+    chooser = world_of(recipe.build()).stack.chooser
+    entries = chooser.lake_list.entries if chooser and chooser.lake_list else []
+    numbers = {entry for entry in entries if isinstance(entry, int)}
+    for place, entry in enumerate(entries):
+        if place in numbers and not isinstance(entry, int):
+            raise ValueError(
+                f"in maps, lake {place} and the blueprint in place {place} would share a "
+                "map_index; reorder the list, or give that lake as a blueprint too"
+            )
+
+
 def _checked(behaviour: Any, recipe: Recipe) -> tuple[str, dict[str, Any]]:
     """The behaviour's name, and what of it to fingerprint."""
     if isinstance(behaviour, str):
@@ -123,6 +138,8 @@ def _checked(behaviour: Any, recipe: Recipe) -> tuple[str, dict[str, Any]]:
                 "default is observation=egocentric"
             )
         return f"policy {type(behaviour).__name__}", {"the behaviour": behaviour}
+    if isinstance(behaviour, WithMemory):
+        behaviour = behaviour.new_agent
     if callable(behaviour):
         return f"policy {described(behaviour)}", {"the behaviour": behaviour}
     return "policy table", {"the behaviour": np.asarray(behaviour)}

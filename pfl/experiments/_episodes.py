@@ -3,15 +3,17 @@
 import json
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pfl.experiments._recipe import Recipe
-from pfl.oracle import Expert, as_chances
+from pfl.oracle import Expert, as_players
 
 BEHAVIOURS = ("random", "expert", "ramp", "lake-ramp")
 _UNIFORMS_AHEAD = 1024
+Guide = Callable[[Any], int]  # an observation -> an action
 
 
 class Episode(NamedTuple):
@@ -41,7 +43,7 @@ def play_stream(
     reset_seed: int | None = int(generator.integers(2**62))
     uniform = _uniforms(generator).__next__
     named = isinstance(behaviour, str)
-    guide = Expert(env) if named else _guide(behaviour, env, uniform)
+    new_guide = _guides(Expert(env) if named else behaviour, env, uniform)
     every = recipe.episodes_per_lake
     step, number, map_index, blueprint = 0, 0, None, ""
     while step < steps:
@@ -56,7 +58,7 @@ def play_stream(
             "lake-ramp": number % every / max(every - 1, 1),
         }[behaviour if named else "expert"]
         observations, labels, actions, rewards = [observation], [info["q_star"]], [], []
-        is_saved, terminated, truncated = step < saved, False, False
+        guide, is_saved, terminated, truncated = new_guide(), step < saved, False, False
         while not (terminated or truncated):
             actions.append(guide(observation) if uniform() < guided else int(4 * uniform()))
             observation, reward, terminated, truncated, info = env.step(actions[-1])
@@ -73,11 +75,18 @@ def play_stream(
         number, reset_seed = number + 1, None
 
 
-def _guide(policy: Any, env: Any, uniform: Callable[[], float]) -> Callable[[Any], int]:
+def _guides(policy: Any, env: Any, uniform: Callable[[], float]) -> Callable[[], Guide]:
+    """Gives a guide for each episode, which begins with nothing remembered."""
     if isinstance(policy, Expert):  # it reads the position from its own env
-        return Expert(env, policy.gamma)
-    chances = as_chances(policy, env.observation_space, deterministic=False)
-    return lambda seen: int((chances(np.asarray(seen)[None])[0].cumsum()[:3] <= uniform()).sum())
+        expert = Expert(env, policy.gamma)
+        return lambda: expert
+    new_player = as_players(policy, env.observation_space, deterministic=False)
+
+    def act(player: Any, seen: Any) -> int:
+        chances = player(np.asarray(seen)[None], np.zeros(1, int))[0]
+        return int((chances.cumsum()[:3] <= uniform()).sum())
+
+    return lambda: partial(act, new_player(1))
 
 
 def _uniforms(generator: np.random.Generator) -> Iterator[float]:

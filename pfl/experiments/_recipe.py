@@ -13,10 +13,11 @@ from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.grid import Array
 from pfl.core.layer import Layer, arguments_of
+from pfl.core.world import SHORE_DEFAULTS
 from pfl.core.wrapped import world_of
 from pfl.experiments._fingerprint import callables_in, described
 from pfl.preset import LAKE_ENV_ID, TIME_LIMIT, make_preset
-from pfl.wrappers import EgocentricObservation, RegenerateOnReset
+from pfl.wrappers import EgocentricObservation, FogOfWar, RegenerateOnReset
 
 LakeSource = Mapping[str, Any] | gym.Env[Any, Any] | None  # the preset's arguments, or a stack
 AddLayer = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]  # a layer class, or a partial of one
@@ -122,6 +123,18 @@ class Recipe:
                 for kind, arguments in layers
             ]
         return replace(self, layers=tuple(layers), provisional=self.provisional - {name})
+
+    def without_idle_settings(self) -> Recipe:
+        """With the shore's defaults, if a layer draws the terrain in its place."""
+        if any(kind.implements("draw_terrain") for kind, _ in self.layers):
+            return replace(self, core={**self.core, **SHORE_DEFAULTS})
+        return self
+
+    def without_unseen_fog(self) -> Recipe:
+        """Fog that no observation reads shows only in pictures."""
+        if FogOfWar.name not in self.names or FogOfWar.name in self.features():
+            return self
+        return self.without(FogOfWar.name)
 
     def changing(self, name: str, argument: str, value: Any) -> Recipe:
         """With another value for one argument of the layer `name`."""

@@ -4,8 +4,9 @@ import inspect
 import itertools
 import json
 import math
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,20 +54,26 @@ class Design:
     training: Mapping[str, Any]  # arguments of `Training.checked`
     shared: Mapping[str, Any] | None
 
-    def run(self, point: Mapping[str, Any]) -> Run:
-        """The run of seed 0, at one point of a sweep."""
-        settings = self._settings()
-        recipe = self._recipe({name: value for name, value in point.items() if name in settings})
+    def names_at(self, point: Mapping[str, Any]) -> set[str]:
+        """The layers that one point of a sweep has, and all that it could vary."""
+        recipe = self._recipe(point)
+        return {*recipe.names, *itertools.chain(*self._known(point, recipe).values())}
+
+    def run(self, point: Mapping[str, Any], absent: Collection[str] = ()) -> Run:
+        """The run of seed 0, at one point of a sweep. It leaves out the settings in `absent`."""
+        recipe = self._recipe(point)
+        known = self._known(point, recipe)
         parts: dict[str, dict[str, Any]] = defaultdict(dict)
         for name, value in point.items():
-            kind = self._kind_of(name, recipe, point.get("algorithm", self.training["algorithm"]))
-            parts[kind]["n_agents" if name == "agents" else name] = value
+            if name not in absent:
+                parts[self._kind_of(name, known)]["n_agents" if name == "agents" else name] = value
         if parts["game"] and not self.shared and "n_agents" not in parts["game"]:
             rule = next(iter(parts["game"]))
             raise ValueError(f"{rule} is a rule of the shared lake; give a number of agents too")
         for name, value in parts["layer"].items():
             recipe = recipe.changing(*_layer_argument(recipe, name), value)
-        hyperparameters = {**self.training["hyperparameters"], **parts["hyperparameters"]}
+        fixed = {k: v for k, v in self.training["hyperparameters"].items() if k not in absent}
+        hyperparameters = {**fixed, **parts["hyperparameters"]}
         arguments = {**self.training, **parts["training"], "hyperparameters": hyperparameters}
         shared = {**(self.shared or {}), **parts["game"]} or None
         return Run(recipe, Training.checked(**arguments), 0, shared)
@@ -75,11 +82,13 @@ class Design:
         is_built = isinstance(self.lake, gym.Env)
         return [*(Recipe.of(self.lake).core if is_built else setting_names()), "max_episode_steps"]
 
-    def _recipe(self, varied: Mapping[str, Any]) -> Recipe:
+    def _recipe(self, point: Mapping[str, Any]) -> Recipe:
+        varied = {name: point[name] for name in self._settings() if name in point}
         if not isinstance(self.lake, gym.Env):
             settings = {**(self.lake or {}), **varied}
             for (switch, off), dependants in _DEPENDANTS.items():
-                if switch in varied and described(varied[switch]) == off:
+                by_the_map = switch == "coin_count" and settings.get("fixed_map") is not None
+                if switch in varied and described(varied[switch]) == off and not by_the_map:
                     settings = {k: v for k, v in settings.items() if k not in dependants}
             return Recipe.for_learning(settings, self.layers)
         recipe = Recipe.for_learning(self.lake, self.layers)
@@ -88,27 +97,32 @@ class Design:
         limit = checks.integer("max_episode_steps", limit, 1)
         return Recipe.for_learning(replace(recipe, core=core, time_limit=limit).build())
 
-    def _kind_of(self, name: str, recipe: Recipe, algorithm: str) -> str:
+    def _known(self, point: Mapping[str, Any], recipe: Recipe) -> dict[str, Collection[str]]:
+        """The names that can be varied, by kind. Where two kinds share one, the first wins."""
         from pfl.shared_lake_v0 import parallel_env
 
         learner = self.training["learner"]
+        algorithm = point.get("algorithm", self.training["algorithm"])
         rules = [n for n in inspect.signature(parallel_env).parameters if n not in _NOT_RULES]
         dotted = [f"{kind.name}.{key}" for kind, arguments in recipe.layers for key in arguments]
-        known = {
+        return {
             "lake": self._settings(),
             "training": _TRAINING[:1] if learner else _TRAINING,
             "hyperparameters": hyperparameter_names(algorithm, learner),
             "game": [*rules, "agents"],
             "layer": [*dotted, *(key.rpartition(".")[2] for key in dotted)],
         }
+
+    def _kind_of(self, name: str, known: Mapping[str, Collection[str]]) -> str:
         kind = next((kind for kind, names in known.items() if name in names), None)
         if kind is not None:
             return kind
         if name in setting_names():
             raise ValueError(
                 f"{name} is an argument of the preset, and this stack is hand-built; "
-                f"vary one of {', '.join(dotted)}"
+                f"vary one of {', '.join(key for key in known['layer'] if '.' in key)}"
             )
+        learner = self.training["learner"]
         if name.startswith("policy_kwargs.") or (takes_any_name(learner) and "." not in name):
             return "hyperparameters"
         every = set(itertools.chain(*known.values()))
@@ -126,21 +140,23 @@ def variants_of(
         remove = [] if add or sweep else design.run({}).recipe.features()
     remove = list(dict.fromkeys([remove] if isinstance(remove, str) else remove))
 
-    variants = []
-    for values in itertools.product(*sweep.values()):
-        point = dict(zip(sweep, values, strict=True))
-        run, shown = design.run(point), as_recorded(described(point))
-        label = [f"{name}={text_of(value)}" for name, value in shown.items()]
-        for change, recipe in _changes(run.recipe, remove, add).items():
-            name = ", ".join(label + [change] * (change != "base" or not label))
-            variants.append(Variant(name, replace(run, recipe=recipe), shown, change))
+    points = [dict(zip(sweep, mix, strict=True)) for mix in itertools.product(*sweep.values())]
+    with warnings.catch_warnings(action="ignore"):
+        names = [design.names_at(point) for point in points]
+    anywhere, variants, complaints = set().union(*names), [], []
+    for point, own in zip(points, names, strict=True):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            variants += _variants_at(design, point, anywhere - own, remove, add)
+        complaints.append({str(warning.message) for warning in caught})
+    if all(complaints):  # a setting may well be idle at some of the points
+        for message in sorted(set().union(*complaints)):
+            warnings.warn(message, stacklevel=3)
     if len(variants) == 1:
         raise ValueError(
             "there is nothing to ablate: turn a feature on, such as mirror_prob=0.3, add a layer, "
             "or vary a setting over two values or more"
         )
-    for name in sweep:
-        _check_effect(name, variants)
+    _check_effects(sweep, variants)
     return variants
 
 
@@ -158,8 +174,25 @@ def _values(name: str, values: Any) -> list[Any]:
     return [v.tolist() if isinstance(v, np.generic | np.ndarray) else v for v in values]
 
 
-def _changes(base: Recipe, remove: list[str], add: list[AddLayer]) -> dict[str, Recipe]:
-    changes = {"base": base} | {f"without {name}": base.without(name) for name in remove}
+def _variants_at(
+    design: Design, point: dict[str, Any], absent: set[str], remove: list[str], add: list[AddLayer]
+) -> list[Variant]:
+    """`absent` holds the layers and settings that only other points have."""
+    run, shown = design.run(point, absent), as_recorded(described(point))
+    label, variants = [f"{name}={text_of(value)}" for name, value in shown.items()], []
+    for change, recipe in _changes(run.recipe, absent, remove, add).items():
+        name = ", ".join(label + [change] * (change != "base" or not label))
+        own = replace(run, recipe=recipe.without_idle_settings())
+        variants.append(Variant(name, own, shown, change))
+    return variants
+
+
+def _changes(
+    base: Recipe, absent: set[str], remove: list[str], add: list[AddLayer]
+) -> dict[str, Recipe]:
+    changes = {"base": base}
+    for name in remove:
+        changes[f"without {name}"] = base if name in absent else base.without(name)
     for layer in add:
         recipe = base.plus(layer)
         name = "with " + " and ".join(new for new in recipe.names if new not in base.names)
@@ -180,11 +213,14 @@ def _layer_argument(recipe: Recipe, name: str) -> tuple[str, str]:
     return owners[0], argument
 
 
-def _check_effect(name: str, variants: list[Variant]) -> None:
+def _check_effects(sweep: Iterable[str], variants: list[Variant]) -> None:
     """In a grid a setting may be idle at some points, as a slip rate is without mirrors."""
-    outcomes: dict[str, set[str]] = {}
-    for variant in variants:
-        rest = json.dumps([variant.change, {**variant.values, name: None}])
-        outcomes.setdefault(rest, set()).add(json.dumps(as_recorded(variant.run.record())))
-    if len(outcomes) < len(variants) and all(len(runs) == 1 for runs in outcomes.values()):
-        raise ValueError(f"varying {name} has no effect with the other settings")
+    runs = (replace(v.run, recipe=v.run.recipe.without_unseen_fog()) for v in variants)
+    records = [json.dumps(as_recorded(run.record())) for run in runs]
+    for name in sweep:
+        outcomes: dict[str, set[str]] = {}
+        for variant, record in zip(variants, records, strict=True):
+            rest = json.dumps([variant.change, {**variant.values, name: None}])
+            outcomes.setdefault(rest, set()).add(record)
+        if len(outcomes) < len(variants) and all(len(own) == 1 for own in outcomes.values()):
+            raise ValueError(f"varying {name} has no effect with the other settings")

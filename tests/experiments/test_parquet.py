@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -7,7 +8,7 @@ from typer.testing import CliRunner
 pq = pytest.importorskip("pyarrow.parquet")
 from pfl.cli import app
 from pfl.experiments import collect, episode_blueprint
-from pfl.oracle import Expert
+from pfl.oracle import Expert, WithMemory
 from tests.support import make
 
 LAKE = {"regenerate_on_reset": 3, "max_episode_steps": 12, "mirror_prob": 0.2}
@@ -106,6 +107,16 @@ def test_any_policy_can_be_the_behaviour(tables):
         tables("function", behaviour=lambda seen: seen % 3)
 
 
+def test_a_behaviour_with_memory_starts_each_episode_afresh(tables):
+    def circling():
+        moves = itertools.cycle(range(4))
+        return lambda seen: next(moves)
+
+    steps, _ = tables("a", behaviour=WithMemory(circling))
+    assert steps["action"] == [step % 4 for step in steps["step"]]
+    assert steps["action"] != [row % 4 for row in range(100)]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -113,6 +124,7 @@ def test_any_policy_can_be_the_behaviour(tables):
         ({"behaviour": [0, 1]}, "the policy"),
         ({"behaviour": "greedy"}, "behaviour"),
         ({"streams": 10**6, "steps": 10**6}, "streams x steps"),
+        ({"lake": {"maps": [1, ["SFFFFFFG"] * 8]}}, "share a map_index"),
         ({"format": "csv"}, "format"),
     ],
 )

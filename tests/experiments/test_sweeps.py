@@ -16,6 +16,7 @@ from pfl.wrappers import ThinIce
 from tests.experiments.studies import RUNS, column, leaning, rows, study
 from tests.support import ROOT, make, stack
 
+COSTLY = {"coin_reward": -1}
 quick = pytest.mark.usefixtures("no_pictures")
 
 
@@ -93,6 +94,38 @@ def test_a_feature_that_is_off_takes_its_settings_along(tmp_path, lake, vary, la
     assert (on or off).items() >= expected.items()
 
 
+@quick
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("lake", "arguments", "runs"),
+    [
+        ({"slippery_success_rate": (0.3, 0.9)}, {"vary": {"mirror_prob": [0, 0.3]}}, 2),
+        ({}, {"vary": {"mirror_prob": [0, 0.3]}, "remove": ["MirrorIce"]}, 2),
+        ({}, {"vary": {"coin_count": [0, 2], "Coins.reward": [0.1, 0.5]}}, 3),
+        ({}, {"vary": {"terrain": ["lake", "maze"], "tree_prob": [0, 0.2]}}, 3),
+    ],
+)
+def test_what_is_idle_at_a_point_is_dropped_there(tmp_path, lake, arguments, runs):
+    summary = study(tmp_path, lake, **arguments)
+    assert len(RUNS) == len(set(column(summary, "return"))) == runs
+
+
+@quick
+def test_a_setting_that_is_idle_at_every_point_warns_once(tmp_path):
+    with pytest.warns(UserWarning, match="ignores tree_prob") as caught:
+        study(tmp_path, {"tree_prob": 0.2, "terrain": "maze"}, vary={"lean": [0.3, 0.4]})
+    assert len(caught) == 1
+
+
+@quick
+def test_a_hyperparameter_goes_to_the_algorithms_that_take_it(tmp_path):
+    pytest.importorskip("stable_baselines3")
+    more = {"hyperparameters": {"clip_range": 0.1}, "learner": None, "steps": 8, "n_envs": 2}
+    study(tmp_path, vary={"algorithm": ["ppo", "dqn"]}, **more)
+    dqn, ppo = (run["hyperparameters"] for run in settings_of(tmp_path).values())
+    assert (dqn.get("clip_range"), ppo["clip_range"]) == (None, 0.1)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -105,6 +138,10 @@ def test_a_feature_that_is_off_takes_its_settings_along(tmp_path, lake, vary, la
         ({"vary": {"mirror_prob": 0.3}}, "a list"),
         ({"vary": {"goals": ["shared", "consumed"]}}, "number of agents"),
         ({"vary": {"slippery_success_rate": [0.5, 0.9]}}, "no effect"),
+        ({"vary": {"tree_prob": [0, 0.2]}, "lake": {"terrain": "maze"}}, "no effect"),
+        ({"vary": {"fog_radius": [0, 1]}}, "no effect"),
+        ({"vary": {"coin_count": [0, 2]}, "lake": {"fixed_map": ["SCG"], **COSTLY}}, "no effect"),
+        ({"vary": {"mirror_prob": [0, 0.3]}, "remove": ["Sleighs"]}, "unknown layer"),
         ({"vary": {"lean": range(10**9)}}, "at most 10,000"),
         ({"add": [Wind], "seeds": 10**9}, "seeds"),
         ({"add": [Wind], "seeds": 5001}, "seeds x variants"),
