@@ -9,7 +9,17 @@ import time
 from functools import partial
 from typing import Any
 
-from benchmarks.timing import peak_megabytes, playing, random_actions, rate, seconds, stepping
+import numpy as np
+
+from benchmarks.timing import (
+    peak_megabytes,
+    playing,
+    random_actions,
+    rate,
+    seconds,
+    stepping,
+    sustained_rate,
+)
 
 PRESET = "Procedural-FrozenLake-v1"
 
@@ -25,7 +35,8 @@ def make(package: str, **settings: Any) -> Any:
 
 def single(package: str, fresh: bool = False, **settings: Any) -> float:
     """Steps per second. With `fresh`, every reset asks for a new lake."""
-    return playing(make(package, **settings), {"regenerate_map": True} if fresh else None)
+    options = {"regenerate_map": True} if fresh else None
+    return playing(make(package, **settings), options, sustained=fresh and package == "pfl")
 
 
 def vector(count: int, **settings: Any) -> float:
@@ -33,7 +44,25 @@ def vector(count: int, **settings: Any) -> float:
 
     envs = gym.make_vec(f"pfl:{PRESET}", count, **settings)
     envs.reset(seed=0)
-    return stepping(envs, count)
+    return stepping(envs, count, sustained=settings.get("regenerate_on_reset", False))
+
+
+def drawing(count: int | None, listed: int | None, blueprints: bool = False) -> float:
+    """Steps per second with a lake drawn for each episode, from a list or from the catalogue."""
+    import pfl
+
+    env = make("pfl", mirror_prob=0.3, regenerate_on_reset=True)
+    if listed:
+        world, maps = env.unwrapped.world, np.arange(0, 7 * listed, 7)
+        if blueprints:
+            batches = (lakes for _, lakes in world.batches(maps))
+            maps = [lakes.lake(row) for lakes in batches for row in range(len(lakes))]
+        env.get_wrapper_attr("set_maps")(maps, np.arange(1, listed + 1))
+    if count is None:
+        return playing(env, sustained=True)
+    envs = pfl.vectorize(env, count)
+    envs.reset(seed=0)
+    return stepping(envs, count, sustained=True)
 
 
 def seeing(layer: str, count: int | None = 1024, radius: int | None = 3, **settings: Any) -> float:
@@ -47,7 +76,7 @@ def seeing(layer: str, count: int | None = 1024, radius: int | None = 3, **setti
         return playing(env)
     envs = pfl.vectorize(env, count)
     envs.reset(seed=0)
-    return stepping(envs, count)
+    return stepping(envs, count, sustained=settings.get("regenerate_on_reset", False))
 
 
 def generate(package: str, side: int, lakes: int) -> float:
@@ -105,6 +134,24 @@ def shared(agents: int, **settings: Any) -> float:
         return steps
 
     return rate(work)
+
+
+def shared_vector(agents: int, count: int = 1024, **settings: Any) -> float:
+    """Steps per second of the agents that are still playing, on a lake for each env."""
+    from pfl import shared_lake_v0
+
+    envs = shared_lake_v0.vector_env(count, agents, observation="window", **settings)
+    batches = itertools.cycle(random_actions(11, count, agents))
+    info = envs.reset(seed=0)[1]
+
+    def work() -> int:
+        nonlocal info
+        steps = np.count_nonzero(info["playing"])
+        info = envs.step(next(batches))[4]
+        return int(steps)
+
+    # More agents play at first than later on, so the warm-up lasts as long as an episode can.
+    return sustained_rate(work, envs.max_cycles, 3 * envs.max_cycles)
 
 
 def scoring(exact: bool, **settings: Any) -> float:

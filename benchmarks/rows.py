@@ -93,6 +93,20 @@ RATIOS = [
         *against_old("single", fresh=True, **MIRRORS)[1:],
         200,
     ),
+    *(
+        Ratio(
+            f"{envs}, lakes from a list of 10,000 {kind}",
+            case("drawing", count=count, listed=10_000, blueprints=kind == "blueprints"),
+            "pfl, new lakes",
+            case("drawing", count=count, listed=None),
+            1,
+        )
+        for envs, count, kind in (
+            ("One env", None, "numbers"),
+            ("1,024 envs", 1024, "numbers"),
+            ("1,024 envs", 1024, "blueprints"),
+        )
+    ),
     Ratio("View: window", WINDOW, "pfl at 612e005, egocentric", released(EGOCENTRIC)[1], 5),
     Ratio("View: window", WINDOW, *XLAND, 3),
     Ratio("View: window, new lakes", seeing("Window", regenerate_on_reset=True), *XLAND),
@@ -161,6 +175,11 @@ RATIOS = [
             f"Shared 32×32 lake, {n} agents", case("shared", agents=n, **CROWD), *GYMNASIUM, least
         )
         for n, least in ((2, None), (16, 2), (256, None))
+    ),
+    *(
+        Ratio(f"1,024 shared lakes, {n} agents", case("shared_vector", agents=n, **MIRRORS), *other)
+        for n in (2, 16)
+        for other in ((*GYMNASIUM, 15), ("POGEMA", peer("pogema", "pogema", agents=n)))
     ),
 ]
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 WINDOWS, WINDOW_SECONDS = 3, 0.2
+SUSTAINED_STEPS = 2_500_000  # a vector env makes about ten batches of lakes in these
 CPU_TIME = "PFL_BENCH_CPU_TIME"  # if set, time is this process's CPU time
 clock = time.process_time if os.environ.get(CPU_TIME) else time.perf_counter
 
@@ -29,7 +30,15 @@ def rate(work: Callable[[], int]) -> float:
     return max(rates[1:])
 
 
-def playing(env: Any, options: Any = None, actions: int = 4) -> float:
+def sustained_rate(work: Callable[[], int], warm_up: int, calls: int) -> float:
+    """The mean over many calls, for uneven work: a short window could miss a batch of new lakes."""
+    for _ in range(warm_up):
+        work()
+    began = clock()
+    return sum(work() for _ in range(calls)) / (clock() - began)
+
+
+def playing(env: Any, options: Any = None, actions: int = 4, sustained: bool = False) -> float:
     """Steps per second of one env, resets included."""
     env.reset(seed=0)
     batches = itertools.cycle(random_actions(100, 1000, among=actions).tolist())
@@ -41,17 +50,18 @@ def playing(env: Any, options: Any = None, actions: int = 4) -> float:
                 env.reset(options=options)
         return 1000
 
-    return rate(work)
+    return sustained_rate(work, 100, 500) if sustained else rate(work)
 
 
-def stepping(envs: Any, count: int, dtype: Any = np.int64) -> float:
+def stepping(envs: Any, count: int, dtype: Any = np.int64, sustained: bool = False) -> float:
     batches = itertools.cycle(random_actions(101, count).astype(dtype))
 
     def work() -> int:
         envs.step(next(batches))
         return count
 
-    return rate(work)
+    calls = max(SUSTAINED_STEPS // count, 50)
+    return sustained_rate(work, calls // 5, calls) if sustained else rate(work)
 
 
 def seconds(work: Callable[[], object], clock: Callable[[], float] = clock) -> float:
