@@ -136,8 +136,18 @@ class Stack:
             return seen
         if self.observer is None:
             seen = seen[:, None] == np.arange(self.modes * math.prod(view.shape))
+        elif len(seen):  # a single env need not have worked out its space
+            self.check_flattens(seen[0])
         features = [layer.features(view) for layer in self.featurers]
         return np.concatenate([seen.reshape(len(seen), -1), *features], axis=1, dtype=np.float32)
+
+    def check_flattens(self, box: Any) -> None:
+        """Refuses to add features to a picture. `box` is a Box or one observation, else None."""
+        if self.observer and (box is None or (box.dtype == np.uint8 and len(box.shape) > 2)):
+            raise ValueError(
+                f"{self.featurers[0].name} adds to the observation as a flat vector, which would "
+                f"spoil that of {self.observer.name}; use another observation"
+            )
 
     def lake_info(self, lake: Lake) -> dict[str, Any]:
         info: dict[str, Any] = {}

@@ -208,12 +208,8 @@ class World:
             space = stack.observer.space(self.shape, stack.letters, self.goal_range, shared)
         if not stack.featurers:
             return space
-        box = isinstance(space, gym.spaces.Box)
-        if stack.observer and (not box or (space.dtype == np.uint8 and len(space.shape or ()) > 2)):
-            raise ValueError(
-                f"{stack.featurers[0].name} adds to the observation as a flat vector, which would "
-                f"spoil that of {stack.observer.name}; use another observation"
-            )
+        if stack.observer:
+            stack.check_flattens(space if isinstance(space, gym.spaces.Box) else None)
         flat: Any = gym.spaces.flatten_space(space)
         bounds = np.concatenate([layer.feature_bounds(self.agents) for layer in stack.featurers])
         low, high = np.concatenate([np.stack([flat.low, flat.high], 1), bounds], dtype=np.float32).T

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import gymnasium as gym
-
 from pfl._io.extras import require
 
 _UPDATES = 256  # fewer envs play side by side where the budget would give fewer rollouts than this
@@ -124,6 +122,6 @@ def batch_size_for(rollout: int) -> int:
     return max(2, rollout // _MINIBATCHES)
 
 
-def policy_for(algorithm: str, space: gym.Space[Any]) -> tuple[Any, dict[str, Any]]:
-    """The policy that suits an observation, and `policy_kwargs` that the run's own override."""
-    return "MlpLstmPolicy" if algorithm == "recurrent-ppo" else "MlpPolicy", {}
+def policy_for(algorithm: str, is_picture: bool) -> str:
+    memory = "Lstm" if algorithm == "recurrent-ppo" else ""
+    return f"{'Cnn' if is_picture else 'Mlp'}{memory}Policy"

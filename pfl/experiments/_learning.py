@@ -21,6 +21,7 @@ from pfl.experiments._curve import Curve
 from pfl.experiments._fingerprint import described
 from pfl.experiments._run import Run
 from pfl.experiments._training import sb3_arguments
+from pfl.wrappers import WindowObservation
 
 _CHECKPOINTS = 10
 _MAX_BUFFER_VALUES = 2**27
@@ -32,9 +33,10 @@ def untrained_model(run: Run) -> Any:
     assert training.algorithm is not None
     kind = ALGORITHMS[training.algorithm].load()
     arguments = _fitted(sb3_arguments(training.hyperparameters), envs)
-    if "policy" not in arguments:
-        arguments["policy"], network = policy_for(training.algorithm, envs.observation_space)
-        arguments["policy_kwargs"] = network | arguments["policy_kwargs"]
+    arguments.setdefault("policy", policy_for(training.algorithm, run.recipe.is_picture))
+    # A user's own policy class reads the window in its own way.
+    if run.recipe.given_to(WindowObservation) and isinstance(arguments["policy"], str):
+        arguments["policy_kwargs"].setdefault("features_extractor_class", sb3.WindowExtractor)
     try:
         with one_thread():
             model = kind(env=envs, seed=run.seed, device="cpu", **arguments)

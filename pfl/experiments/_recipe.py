@@ -17,11 +17,12 @@ from pfl.core.world import SHORE_DEFAULTS
 from pfl.core.wrapped import world_of
 from pfl.experiments._fingerprint import callables_in, described
 from pfl.preset import LAKE_ENV_ID, TIME_LIMIT, make_preset
-from pfl.wrappers import EgocentricObservation, FogOfWar, RegenerateOnReset
+from pfl.wrappers import EgocentricObservation, FogOfWar, PixelObservation, RegenerateOnReset
 
 LakeSource = Mapping[str, Any] | gym.Env[Any, Any] | None  # the preset's arguments, or a stack
 AddLayer = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]  # a layer class, or a partial of one
 _SHAPING_HOOKS = ("draw_terrain", "place", "dynamics", "next_mode", "move_reward")
+_SMALLEST_PICTURE = 36  # the side that the convolutions of CnnPolicy need
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ class Recipe:
         return self.core["fixed_map"] is not None
 
     @property
+    def is_picture(self) -> bool:
+        """Whether the observation is pixels, enough of them for SB3's `CnnPolicy`."""
+        return bool(self.given_to(PixelObservation).get("size", 0) >= _SMALLEST_PICTURE)
+
+    @property
     def names(self) -> list[str]:
         return [kind.name for kind, _ in self.layers]
 
@@ -73,6 +79,10 @@ class Recipe:
     def episodes_per_lake(self) -> int:
         chooser = world_of(self.build()).stack.chooser
         return chooser.episodes_per_lake if chooser else 1
+
+    def given_to(self, layer: type[Layer]) -> Mapping[str, Any]:
+        """Its arguments, or none if the stack has no such layer."""
+        return next((given for kind, given in self.layers if issubclass(kind, layer)), {})
 
     def features(self) -> list[str]:
         """The layers that change the lake or hide a part of it, and that it can do without."""
