@@ -26,7 +26,15 @@ from pfl.cli.llm_tasks import task_arguments
 from pfl.core import checks
 
 _WARM_START_STEPS = 100
-_RESULTS = ("success_before", "success_after", "random_success", "best_success")
+_RESULTS = (
+    "success_before",
+    "success_before_grpo",
+    "success_after",
+    "random_success",
+    "blind_walker_success",
+    "one_tile_walker_success",
+    "best_success",
+)
 
 
 def train(
@@ -44,7 +52,11 @@ def train(
     batch_size: Annotated[int | None, typer.Option(help="Tasks per update and process.")] = None,
     group_size: Annotated[int | None, typer.Option(help="Episodes per task.")] = None,
     lora_rank: Annotated[int | None, typer.Option(help="16 by default.")] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="AdamW's peak rate.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="The peak rate.")] = None,
+    q_star_weight: Annotated[
+        float | None,
+        typer.Option(help="Of the dense signal from exact Q*. 1 by default; 0 for rewards alone."),
+    ] = None,
     warm_start: Annotated[
         bool, typer.Option("--warm-start", help="First fine-tune on the expert's moves.")
     ] = False,
@@ -52,7 +64,7 @@ def train(
         int | None, typer.Option(help=f"The updates for that. {_WARM_START_STEPS} by default.")
     ] = None,
     engine: Annotated[
-        str | None, typer.Option(help="compact (the default on a CPU) or trl (on a GPU).")
+        str | None, typer.Option(help="compact (the default) or trl (the default with --free).")
     ] = None,
     constrained: Annotated[
         bool | None,
@@ -86,6 +98,7 @@ def train(
         group_size=group_size,
         lora_rank=lora_rank,
         learning_rate=learning_rate,
+        q_star_weight=q_star_weight,
         warm_start_steps=warm_start_steps,
         engine=engine,
         constrained=constrained,
@@ -111,7 +124,10 @@ def train(
 
         summary = training.train(out, training.TrainConfig(**fields), show)
     if os.environ.get("RANK", "0") == "0":
-        print_table((name, f"{summary[name]:.1%}") for name in _RESULTS)
+        names = [name for name in _RESULTS if name in summary]
+        if not fields.get("warm_start_steps"):
+            names = [name for name in names if name != "success_before_grpo"]
+        print_table((name, f"{summary[name]:.1%}") for name in names)
         console.print(f"\nThe curve is in {out / 'curve.png'}")
 
 

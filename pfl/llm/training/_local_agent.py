@@ -10,9 +10,10 @@ import torch
 from pfl.core import checks
 from pfl.llm._episode import AgentUnavailableError
 from pfl.llm._text_lake import Message
-from pfl.llm.training._models import load_model, read_card, trained_folder
+from pfl.llm.training._chat import conversation_of
+from pfl.llm.training._models import chosen_dtype, load_model, read_card, trained_folder
 from pfl.llm.training._packing import Tokens
-from pfl.llm.training._policy import Policy, conversation_of
+from pfl.llm.training._policy import Policy
 
 
 class LocalAgent:
@@ -49,12 +50,18 @@ class LocalAgent:
             "temperature": temperature,
             "max_new_tokens": checks.integer("max_new_tokens", max_new_tokens, 1),
         }
-        network, tokenizer = load_model(name)
+        device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        # As in training, if that is fast here. Without a record of it, float32 on a CPU.
+        dtype = card.get("dtype", "float32" if device.type == "cpu" else "bfloat16")
+        network, tokenizer = load_model(
+            name, chosen_dtype("auto" if dtype == "bfloat16" else dtype, device), merged=False
+        )
         self._policy = Policy(
-            network.to(torch.accelerator.current_accelerator(check_available=True) or "cpu"),
+            network.to(device),
             tokenizer,
             constrained=card.get("constrained", False),
             max_new_tokens=max_new_tokens,
+            opens_answer=card.get("version") != 1,
         )
         self._temperature = temperature
         self._waiting: dict[asyncio.Future[str], Tokens] = {}

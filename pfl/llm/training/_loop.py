@@ -2,19 +2,25 @@
 
 import io
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from pickle import UnpicklingError
 
 import torch
 
 from pfl._io.atomic import replacing
-from pfl.llm.training._run import VERSION, Run
+from pfl.llm.training._run import Run
 
 # (run, step) -> the loss, and figures to record.
 Objective = Callable[[Run, int], tuple[torch.Tensor, dict[str, float]]]
 
+CHECKPOINT = "checkpoint.pt"
 WARM_UP_STEPS, DECAY_SHARE = 5, 0.4
 BETAS = (0.9, 0.99)
+_OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adamw": partial(torch.optim.AdamW, betas=BETAS),
+    "muon": partial(torch.optim.Muon, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+}
 
 
 def restore(run: Run) -> tuple[int, object]:
@@ -26,7 +32,7 @@ def restore(run: Run) -> tuple[int, object]:
     except (UnpicklingError, EOFError, RuntimeError) as error:
         raise ValueError(f"{_checkpoint(run)} is damaged; delete it to start over") from error
     with torch.no_grad():
-        for name, parameter in _trainable(run).items():
+        for name, parameter in trainable(run).items():
             parameter.copy_(saved["weights"][name])
     return saved["step"], saved["optimizer"]
 
@@ -35,8 +41,8 @@ def optimize(
     run: Run, phase: str, objective: Objective, steps: range, done: int, optimizer_state: object
 ) -> None:
     """Takes those of `steps` that come after `done`."""
-    accelerator, parameters = run.accelerator, list(_trainable(run).values())
-    optimizer = torch.optim.AdamW(parameters, betas=BETAS, weight_decay=0.0)
+    accelerator, parameters = run.accelerator, list(trainable(run).values())
+    optimizer = _OPTIMIZERS[run.config.optimizer](parameters, weight_decay=0.0)
     if done in steps and isinstance(optimizer_state, dict):
         optimizer.load_state_dict(optimizer_state)
     for step in range(max(done + 1, steps.start), steps.stop):
@@ -68,17 +74,17 @@ def _average_gradients(run: Run, parameters: list[torch.nn.Parameter]) -> None:
 
 
 def _save(run: Run, step: int, optimizer: torch.optim.Optimizer) -> None:
-    weights = {name: parameter.detach() for name, parameter in _trainable(run).items()}
-    saved = {"version": VERSION, "step": step, "weights": weights}
+    weights = {name: parameter.detach() for name, parameter in trainable(run).items()}
+    saved = {"version": run.version, "step": step, "weights": weights}
     data = io.BytesIO()  # On a full disk, torch's own file writer names neither file nor cause.
     torch.save(saved | {"optimizer": optimizer.state_dict()}, data)
-    with replacing(_checkpoint(run)) as partial:
-        partial.write_bytes(data.getbuffer())
+    with replacing(_checkpoint(run)) as path:
+        path.write_bytes(data.getbuffer())
 
 
-def _trainable(run: Run) -> dict[str, torch.nn.Parameter]:
+def trainable(run: Run) -> dict[str, torch.nn.Parameter]:
     return {name: p for name, p in run.policy.model.named_parameters() if p.requires_grad}
 
 
 def _checkpoint(run: Run) -> Path:
-    return run.out / "checkpoint.pt"
+    return run.out / CHECKPOINT

@@ -12,24 +12,34 @@ from pfl._io.atomic import write_json
 from pfl._io.runs import read_versioned
 
 MODEL_FOLDER, TINY_FOLDER = "model", "base"
-_CARD, _KIND, _VERSION = "pfl_agent.json", "pfl-llm-agent", 1
+_CARD, _KIND = "pfl_agent.json", "pfl-llm-agent"
+VERSION = 2  # of a run's files, and of its model's card
 
 
-def load_model(name: str, dtype: str = "auto") -> tuple[Any, Any]:
-    """The model and its tokenizer. A run's adapter is merged into its base."""
+def chosen_dtype(dtype: str, device: torch.device) -> torch.dtype:
+    """For "auto", bfloat16 only where it is in the hardware, since emulating it is slow."""
+    if dtype != "auto":
+        return torch.bfloat16 if dtype == "bfloat16" else torch.float32
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def load_model(name: str, dtype: torch.dtype, merged: bool = True) -> tuple[Any, Any]:
+    """The model and its tokenizer. Merging a run's adapter into its base rounds it to `dtype`."""
     if folder := trained_folder(name):
         base = read_card(folder)["base"]
         model, tokenizer = load_model(str(folder / base) if base == TINY_FOLDER else base, dtype)
-        return PeftModel.from_pretrained(model, folder).merge_and_unload(), tokenizer
+        model = PeftModel.from_pretrained(model, folder)
+        return model.merge_and_unload() if merged else model, tokenizer
     if (Path(name) / "run.json").exists():
         raise ValueError(f"{name} holds no trained model yet; run its training to the end first")
-    if dtype == "auto":
-        fast = torch.cuda.is_available() and torch.cuda.is_bf16_supported()
-        dtype = "bfloat16" if fast else "float32"
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         model = AutoModelForCausalLM.from_pretrained(
-            name, dtype=getattr(torch, dtype), use_safetensors=True, trust_remote_code=False
+            name, dtype=dtype, use_safetensors=True, trust_remote_code=False
         )
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
@@ -45,10 +55,10 @@ def trained_folder(name: str) -> Path | None:
 
 def read_card(folder: Path) -> dict[str, Any]:
     """The adapter's base model, and how it was prompted."""
-    return read_versioned(folder / _CARD, _KIND, _VERSION)
+    return read_versioned(folder / _CARD, _KIND, VERSION)
 
 
-def save_trained(model: Any, folder: Path, card: Mapping[str, Any]) -> None:
+def save_trained(model: Any, folder: Path, version: int, card: Mapping[str, Any]) -> None:
     model.save_pretrained(folder, save_embedding_layers=False)
     # Last, since its presence says that the rest is whole.
-    write_json(folder / _CARD, {"format": _KIND, "version": _VERSION, **card})
+    write_json(folder / _CARD, {"format": _KIND, "version": version, **card})

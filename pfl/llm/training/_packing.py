@@ -10,18 +10,22 @@ from typing import Any
 
 import torch
 
+from pfl.llm.training._logits import logits_at
+
 Tokens = tuple[int, ...]
 
 # Attention costs the square of a pack's length, which beyond this outweighs the sharing.
 _TOKENS_PER_PACK = 512
+_WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")
 
 
-def packs(prompts: Sequence[Tokens]) -> Iterator[list[Tokens]]:
-    """Split distinct prompts into runs of neighbours, each a tree of bounded size."""
+def packs(prompts: Sequence[Tokens], as_trees: bool) -> Iterator[list[Tokens]]:
+    """Split distinct prompts into runs of neighbours, each a tree or a batch of bounded size."""
     pack: list[Tokens] = []
     size = 0
     for prompt in sorted(set(prompts)):
-        added = len(prompt) - _shared_length(pack[-1], prompt) if pack else len(prompt)
+        shared = _shared_length(pack[-1], prompt) if pack else 0
+        added = len(prompt) - (shared if as_trees or (pack and shared == len(pack[-1])) else 0)
         if pack and size + added > max(_TOKENS_PER_PACK, 2 * len(pack[0])):
             yield pack
             pack, size, added = [], 0, len(prompt)
@@ -31,8 +35,10 @@ def packs(prompts: Sequence[Tokens]) -> Iterator[list[Tokens]]:
         yield pack
 
 
-def tree_logits(model: Any, prompts: Sequence[Tokens]) -> torch.Tensor:
-    """Logits after each prompt, shape (prompts, vocabulary), from one pass over their tree."""
+def tree_logits(
+    model: Any, prompts: Sequence[Tokens], tokens: Sequence[int] | None = None
+) -> torch.Tensor:
+    """Logits after each prompt, shape (prompts, tokens), from one pass over their tree."""
     node_of: dict[tuple[int, int], int] = {}  # (parent node, token) -> node
     positions, ends = [], []
     for prompt in prompts:
@@ -48,27 +54,38 @@ def tree_logits(model: Any, prompts: Sequence[Tokens]) -> torch.Tensor:
     for (parent, _), node in node_of.items():
         if parent >= 0:
             sees[node] |= sees[parent]
-    hidden = torch.from_numpy(~sees).to(model.device)
-    mask = torch.zeros_like(hidden, dtype=model.dtype).masked_fill(
-        hidden, torch.finfo(model.dtype).min
-    )
-    output = model(
+    mask = torch.zeros(sees.shape, dtype=model.dtype, device=model.device)
+    mask.masked_fill_(torch.from_numpy(~sees).to(model.device), torch.finfo(model.dtype).min)
+    return logits_at(
+        model,
+        ([0] * len(ends), ends),
+        tokens,
         input_ids=torch.tensor([[token for _, token in node_of]], device=model.device),
         position_ids=torch.tensor([positions], device=model.device),
         attention_mask=mask[None, None],
-        logits_to_keep=torch.tensor(ends, device=model.device),
-        use_cache=False,
     )
-    return output.logits[0].float()
 
 
-def plain_logits(model: Any, prompts: Sequence[Tokens]) -> torch.Tensor:
+def plain_logits(
+    model: Any, prompts: Sequence[Tokens], tokens: Sequence[int] | None = None
+) -> torch.Tensor:
     """The same as `tree_logits`, from an ordinary batch, which any architecture accepts."""
-    width = max(map(len, prompts))
-    # Padding on the right needs no mask: no real token looks at it.
-    padded = [prompt + prompt[-1:] * (width - len(prompt)) for prompt in prompts]
-    logits = model(input_ids=torch.tensor(padded, device=model.device), use_cache=False).logits
-    return logits[range(len(prompts)), [len(prompt) - 1 for prompt in prompts]].float()
+    batch: list[Tokens] = []
+    row_of = {}
+    for prompt in sorted(prompts, reverse=True):  # A prompt shares the row of one that extends it.
+        if not batch or batch[-1][: len(prompt)] != prompt:
+            batch.append(prompt)
+        row_of[prompt] = len(batch) - 1
+    places = [row_of[prompt] for prompt in prompts], [len(prompt) - 1 for prompt in prompts]
+    return logits_at(model, places, tokens, **padded(batch, model.device))
+
+
+def padded(rows: Sequence[Tokens], device: torch.device) -> dict[str, torch.Tensor]:
+    """A model's inputs. Padding on the right moves no position, and no real token looks at it."""
+    width = max(map(len, rows))
+    ids = torch.tensor([row + row[-1:] * (width - len(row)) for row in rows])
+    mask = torch.arange(width) < torch.tensor([[len(row)] for row in rows])
+    return {"input_ids": ids.to(device), "attention_mask": mask.long().to(device)}
 
 
 @torch.no_grad()
@@ -77,7 +94,7 @@ def reads_trees(model: Any) -> bool:
 
     Recurrent and convolutional layers ignore the mask, and let one branch leak into the next.
     """
-    if getattr(model.config, "sliding_window", None):
+    if any(getattr(model.config.get_text_config(), name, None) for name in _WINDOWS):
         return False  # Our mask would replace the window.
     branch = (5, 9, 8)
     try:
@@ -85,8 +102,6 @@ def reads_trees(model: Any) -> bool:
     except (TypeError, ValueError, RuntimeError, IndexError):
         return False
     expected = plain_logits(model, [branch])[0]
-    if first.shape != (2, len(expected)):
-        return False
     rounding = 1e-3 if model.dtype == torch.float32 else 5e-2
     error = float((first[1] - expected).norm() / expected.norm())
     return error < rounding and torch.equal(first[1], second[1])

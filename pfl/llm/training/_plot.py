@@ -13,6 +13,12 @@ from pfl._io.atomic import replacing
 
 Rows = Sequence[Mapping[str, Any]]
 _WINDOW = 10
+_REFERENCES = {
+    "best_success": ("best possible", "--"),
+    "one_tile_walker_success": ("one-tile walker", "-."),
+    "blind_walker_success": ("blind walker", "-"),
+    "random_success": ("random play", ":"),
+}
 
 
 def save_plot(rows: Rows, references: Mapping[str, float], path: Path) -> None:
@@ -22,7 +28,7 @@ def save_plot(rows: Rows, references: Mapping[str, float], path: Path) -> None:
 
 def draw_curves(runs: Mapping[str, Rows], references: Mapping[str, float]) -> Figure:
     """Training reward beside held-out success, for one or more labelled runs."""
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    figure = Figure(figsize=(10, 3.4), layout="constrained")
     reward, success = figure.subplots(1, 2, sharex=True)
     for number, (label, rows) in enumerate(runs.items()):
         color = f"C{number}"
@@ -34,11 +40,11 @@ def draw_curves(runs: Mapping[str, Rows], references: Mapping[str, float]) -> Fi
         if warm := [row["step"] for row in rows if row["phase"] == "warm_start"]:
             reward.axvspan(0, warm[-1], color="0.92", zorder=0)
             success.axvspan(0, warm[-1], color="0.92", zorder=0, label="warm start")
-    success.axhline(references["best_success"], color="0.3", linestyle="--", label="best possible")
-    success.axhline(references["random_success"], color="0.3", linestyle=":", label="random play")
+    for name, (label, style) in _REFERENCES.items():
+        success.axhline(references[name], color="0.3", linestyle=style, linewidth=1, label=label)
     success.set_ylim(-0.03, 1.05)
     success.yaxis.set_major_formatter(PercentFormatter(1))
-    success.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside right center")
     _label(reward, f"Training reward, and its mean over {_WINDOW} steps")
     _label(success, "Held-out success, playing greedily")
     return figure

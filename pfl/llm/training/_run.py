@@ -16,12 +16,13 @@ from pfl._io.atomic import write_text
 from pfl._io.journal import Journal
 from pfl.llm._task import Task
 from pfl.llm._text_lake import TextLake
+from pfl.llm.training._chat import conversation_of
 from pfl.llm.training._lanes import Play, play_all
 from pfl.llm.training._plot import save_plot
-from pfl.llm.training._policy import Policy, conversation_of
+from pfl.llm.training._policy import Policy
 
 Progress = Callable[[Mapping[str, Any], int], None]
-VERSION = 1
+METRICS, CURVE = "metrics.jsonl", "curve.png"
 
 
 @dataclass
@@ -29,12 +30,13 @@ class Run:
     """Steps count from 1 through the warm start and on through GRPO. Step 0 is the untrained."""
 
     config: Any  # A resolved `TrainConfig`.
+    version: int  # A stored run goes on in the version that it began in.
     out: Path
     accelerator: Accelerator
     policy: Policy
     train_tasks: Sequence[Task]
     test_tasks: Sequence[Task]
-    references: Mapping[str, float]  # Random and best success, for the plot.
+    references: Mapping[str, float]  # The success of players without a model, for the plot.
     progress: Progress
     rows: list[dict[str, Any]] = field(default_factory=list)
     _started: float = field(default_factory=time.monotonic)
@@ -45,7 +47,7 @@ class Run:
 
     @property
     def journal(self) -> Journal:
-        return Journal(self.out / "metrics.jsonl")
+        return Journal(self.out / METRICS)
 
     def generator(self, step: int) -> np.random.Generator:
         """Randomness that depends on the step alone, so that a resumed run repeats it."""
@@ -63,7 +65,8 @@ class Run:
             write_text(self.journal.path, "".join(json.dumps(row) + "\n" for row in self.rows))
         if self.rows:
             self._started -= self.rows[-1]["seconds"]
-            self.progress(self.rows[-1], self.last_step)
+            if self.accelerator.is_main_process:
+                self.progress(self.rows[-1], self.last_step)
         else:
             self.record(0, "start", {})
 
@@ -75,12 +78,12 @@ class Run:
         if evaluated := step % self.config.eval_every == 0 or step in milestones:
             means["held_out_success"] = self._held_out_success()
         seconds = round(time.monotonic() - self._started, 1)
-        row = {"version": VERSION, "step": step, "phase": phase, "seconds": seconds, **means}
+        row = {"version": self.version, "step": step, "phase": phase, "seconds": seconds, **means}
         self.rows.append(row)
         if self.accelerator.is_main_process:
             self.journal.append(row)
             if evaluated and step:
-                save_plot(self.rows, self.references, self.out / "curve.png")
+                save_plot(self.rows, self.references, self.out / CURVE)
             self.progress(row, self.last_step)
         return means
 

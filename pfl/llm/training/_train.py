@@ -2,32 +2,31 @@
 
 import json
 import os
-from dataclasses import asdict
+import warnings
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
 from accelerate import Accelerator
 from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
 
-from pfl import oracle
-from pfl._io.atomic import write_json
-from pfl._io.runs import claim_folder
+from pfl._io.atomic import naming, write_json
+from pfl._io.runs import MANIFEST, read_versioned, run_folder
+from pfl.llm import baseline_success
 from pfl.llm._evaluation import fingerprint
-from pfl.llm._task import Task
-from pfl.llm.training import _compact, _loop, _trl, _warm_start
-from pfl.llm.training._config import TINY, TrainConfig, resolved
+from pfl.llm.training import _compact, _loop, _models, _trl, _warm_start
+from pfl.llm.training._config import IMPLIED_BY_VERSION_1, TINY, TrainConfig, resolved
 from pfl.llm.training._data import load_tasks
-from pfl.llm.training._models import MODEL_FOLDER, TINY_FOLDER, load_model, save_trained
 from pfl.llm.training._policy import Policy
-from pfl.llm.training._run import VERSION, Progress, Run
+from pfl.llm.training._run import CURVE, METRICS, Progress, Run
 from pfl.llm.training._tiny import save_tiny_model, tiny_model
+from pfl.llm.training._trl_options import FOLDER, usable_options
 
-_KIND = "pfl-llm-training"
+_KIND, _SUMMARY = "pfl-llm-training", "summary.json"
 _FREE_TO_CHANGE = ("report_to", "checkpoint_every")
 
 
@@ -47,51 +46,75 @@ def train(
     trackers = list(config.report_to) or None
     only_cpu = not torch.accelerator.is_available()  # Said outright, or CPU processes stay apart.
     accelerator = Accelerator(cpu=only_cpu, log_with=trackers, project_dir=out)
-    settings = resolved(config, has_gpu=accelerator.device.type == "cuda")
-    _trl.check_options(list(settings.trl))
+    stored = _stored_run(out)
+    version, before = stored.get("version", _models.VERSION), stored.get("settings", {})
+    if version == 1 and config.engine == "auto" and config.constrained and not config.trl:
+        config = replace(config, engine=before.get("engine", "auto"))  # It went by the machine.
+    asked = resolved(config, version)
+    old_options = version == 1 and before.get("trl") == dict(asked.trl)
+    settings = replace(asked, trl=usable_options(asked, old_options))
     train_tasks, test_tasks = load_tasks(settings)
-    policy = _new_policy(settings, accelerator.device)
-
-    recorded = {k: v for k, v in asdict(settings).items() if k not in _FREE_TO_CHANGE}
-    recorded["tasks"] = fingerprint([*train_tasks, *test_tasks])
-    with accelerator.main_process_first():
-        claim_folder(out, _KIND, VERSION, recorded | {"processes": accelerator.num_processes})
-    if (out / "summary.json").exists():
-        return dict(json.loads((out / "summary.json").read_bytes()))
-
-    references = {
-        "random_success": fmean(map(_random_success, test_tasks)),
-        "best_success": fmean(task.best_success for task in test_tasks),
+    recorded = _recorded(asked, version) | {
+        "tasks": fingerprint([*train_tasks, *test_tasks]),
+        "processes": accelerator.num_processes,
     }
-    report = progress if progress and accelerator.is_main_process else lambda row, last: None
-    run = Run(settings, out, accelerator, policy, train_tasks, test_tasks, references, report)
-    try:
-        _take_steps(run)
+    references = {f"{who}_success": rate for who, rate in baseline_success(test_tasks).items()}
+    with ExitStack() as held:
         if accelerator.is_main_process:
-            _save(run)
-    except SafetensorError as error:  # How it reports a full disk.
-        raise OSError(f"{out}: {error}") from error
-    summary = {
-        "version": VERSION,
-        "success_before": run.rows[0]["held_out_success"],
-        "success_after": run.rows[-1]["held_out_success"],
-        **references,
-        "held_out_tasks": len(test_tasks),
-        "steps": run.last_step,
-        "seconds": run.rows[-1]["seconds"],
-        **{name: recorded[name] for name in ("model", "engine", "constrained", "seed")},
+            held.enter_context(run_folder(out, _KIND, version, recorded, scrap=_needs_checkpoint))
+        accelerator.wait_for_everyone()
+        if (out / _SUMMARY).exists():
+            return references | dict(json.loads((out / _SUMMARY).read_bytes()))
+        policy = _new_policy(settings, version, accelerator.device)
+        tasks = train_tasks, test_tasks
+        report = progress or (lambda row, last: None)
+        run = Run(settings, version, out, accelerator, policy, *tasks, references, report)
+        try:
+            with naming(out):
+                _take_steps(run)
+                summary = _summary(run)
+                if accelerator.is_main_process:
+                    _save(run)
+                    write_json(out / _SUMMARY, summary)
+        except SafetensorError as error:  # How it reports a full disk.
+            raise OSError(f"{out}: {error}") from error
+        accelerator.wait_for_everyone()
+        return summary
+
+
+def _stored_run(out: Path) -> dict[str, Any]:
+    """The manifest, if there is a run to go on with. Version 1 also left one when it refused."""
+    if not (out / MANIFEST).is_file():
+        return {}
+    manifest = read_versioned(out / MANIFEST, _KIND, _models.VERSION)
+    begun = any(any(out.glob(name)) for name in (_loop.CHECKPOINT, f"{FOLDER}/*", _SUMMARY))
+    return manifest if begun else {}
+
+
+def _needs_checkpoint(file: Path) -> bool:
+    """Metrics without a checkpoint are no result: the run would start over anyway."""
+    return file.name in (METRICS, CURVE) or file.name.startswith("events.out.tfevents.")
+
+
+def _recorded(config: Any, version: int) -> dict[str, Any]:
+    implied = IMPLIED_BY_VERSION_1 if version == 1 else {}
+    return {
+        name: value
+        for name, value in asdict(config).items()
+        if name not in _FREE_TO_CHANGE and (name, value) not in implied.items()
     }
-    if accelerator.is_main_process:
-        write_json(out / "summary.json", summary)
-    accelerator.wait_for_everyone()
-    return summary
 
 
-def _new_policy(config: Any, device: torch.device) -> Policy:
+def _new_policy(config: Any, version: int, device: torch.device) -> Policy:
     if config.model == TINY:
         model, tokenizer = tiny_model(config.seed)
+        if config.dtype == "bfloat16" and version > 1:
+            for parameter in model.parameters():  # Not the buffers: rotations need float32.
+                parameter.data = parameter.data.bfloat16()
     else:
-        model, tokenizer = load_model(config.model, config.dtype)
+        was_float32 = version == 1 and config.dtype == "auto" and device.type == "cpu"
+        dtype = _models.chosen_dtype("float32" if was_float32 else config.dtype, device)
+        model, tokenizer = _models.load_model(config.model, dtype)
     torch.manual_seed(config.seed)
     rank = config.lora_rank
     lora = LoraConfig(
@@ -102,6 +125,7 @@ def _new_policy(config: Any, device: torch.device) -> Policy:
         tokenizer,
         constrained=config.constrained,
         max_new_tokens=config.max_new_tokens,
+        opens_answer=version > 1,
     )
 
 
@@ -112,27 +136,47 @@ def _take_steps(run: Run) -> None:
     run.accelerator.init_trackers("pfl")  # TRL joins these runs rather than start its own.
     steps = range(1, warm + 1)
     _loop.optimize(run, "warm_start", _warm_start.imitation_loss, steps, done, optimizer_state)
+    start = {name: weight.clone() for name, weight in _loop.trainable(run).items()}
     if config.engine == "compact":
         steps = range(warm + 1, run.last_step + 1)
         _loop.optimize(run, "grpo", _compact.grpo_loss, steps, done, optimizer_state)
     elif config.steps:
         _trl.train_with_trl(run)
+    unchanged = all(torch.equal(start[name], now) for name, now in _loop.trainable(run).items())
+    if unchanged and config.steps and done <= warm:
+        warnings.warn(
+            "GRPO changed no weight, since the episodes of each group all scored alike. "
+            "Try a warm start, or easier tasks",
+            stacklevel=3,
+        )
     for tracker in run.accelerator.trackers:
         tracker.finish()
 
 
+def _summary(run: Run) -> dict[str, Any]:
+    config = run.config
+    success = {row["step"]: row.get("held_out_success") for row in run.rows}
+    named = ("model", "engine", "constrained", "q_star_weight", "seed")
+    return {
+        "version": run.version,
+        "success_before": success[0],
+        "success_before_grpo": success[config.warm_start_steps],
+        "success_after": success[run.last_step],
+        **run.references,
+        "held_out_tasks": len(run.test_tasks),
+        "steps": run.last_step,
+        "seconds": run.rows[-1]["seconds"],
+        **{name: getattr(config, name) for name in named},
+    }
+
+
 def _save(run: Run) -> None:
-    config, folder = run.config, run.out / MODEL_FOLDER
-    base = config.model
-    if base == TINY:
-        base = TINY_FOLDER
-        save_tiny_model(folder / base, config.seed)
-    elif Path(base).exists():
-        base = str(Path(base).resolve())
-    prompting = {name: getattr(config, name) for name in ("text", "constrained", "max_new_tokens")}
-    save_trained(run.policy.model, folder, {"base": base, **prompting})
-
-
-def _random_success(task: Task) -> float:
-    uniform = np.full((len(task.board) * len(task.board[0]), 4), 0.25)
-    return float(oracle.evaluate(uniform, task.make_env()).success[0])
+    config, folder, model = run.config, run.out / _models.MODEL_FOLDER, run.policy.model
+    card = {name: getattr(config, name) for name in ("text", "constrained", "max_new_tokens")}
+    card |= {"base": config.model, "dtype": str(model.dtype).removeprefix("torch.")}
+    if config.model == TINY:
+        card["base"] = _models.TINY_FOLDER
+        save_tiny_model(folder / _models.TINY_FOLDER, config.seed)
+    elif Path(config.model).exists():
+        card["base"] = str(Path(config.model).resolve())
+    _models.save_trained(model, folder, run.version, card)

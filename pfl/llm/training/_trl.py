@@ -1,46 +1,35 @@
-"""GRPO on whole conversations, by TRL's trainer."""
+"""GRPO on whole episodes, by TRL's trainer."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import fields
+from math import ceil, gcd
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from datasets import Dataset
 from peft import load_peft_weights, set_peft_model_state_dict
 from transformers import PrinterCallback, TrainerCallback
-from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
 
-from pfl.core import checks
 from pfl.llm._text_lake import TextLake
+from pfl.llm.training._chat import conversation_of
 from pfl.llm.training._lanes import Play, play_all
-from pfl.llm.training._loop import BETAS, DECAY_SHARE, WARM_UP_STEPS
-from pfl.llm.training._packing import Tokens
-from pfl.llm.training._policy import Policy, conversation_of
+from pfl.llm.training._logits import logits_at
+from pfl.llm.training._packing import Tokens, padded
 from pfl.llm.training._run import Run, outcome_figures
+from pfl.llm.training._transcript import Transcript
+from pfl.llm.training._trl_options import FOLDER, MASK_CUT_REPLIES, arguments
 
-_FOLDER = "trl"
 _WHOLE = "whole"  # Marks a checkpoint that was written to the end.
-_OPTIONS = [field.name for field in fields(GRPOConfig)]
-_RECOMPUTE = (  # Renamed in transformers 5.23.
-    "activation_checkpointing"
-    if "activation_checkpointing" in _OPTIONS
-    else "gradient_checkpointing"
-)
 
 
 def last_checkpoint(out: Path) -> tuple[int, Path | None]:
     """The GRPO steps that it holds, and its folder."""
-    folders = [marker.parent for marker in (out / _FOLDER).glob(f"checkpoint-*/{_WHOLE}")]
+    folders = [marker.parent for marker in (out / FOLDER).glob(f"checkpoint-*/{_WHOLE}")]
     return max(((int(f.name.partition("-")[2]), f) for f in folders), default=(0, None))
-
-
-def check_options(options: Sequence[str]) -> None:
-    for name in options:
-        if name not in _OPTIONS:
-            raise ValueError(checks.unknown_name("trl option", name, _OPTIONS))
 
 
 def train_with_trl(run: Run) -> None:
@@ -49,139 +38,119 @@ def train_with_trl(run: Run) -> None:
         weights = load_peft_weights(str(checkpoint))
         set_peft_model_state_dict(run.policy.model, weights)
         return
-    rollouts = _Rollouts(run)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "You are using 'rollout_func'")
-        trainer = _Trainer(
-            model=run.policy.model,
-            processing_class=run.policy.tokenizer,
-            args=_arguments(run),
-            train_dataset=Dataset.from_dict({"prompt": [*map(str, range(len(run.train_tasks)))]}),
-            rollout_func=rollouts.play,
-            reward_funcs=discounted_return,
-            callbacks=[rollouts],
-        )
-    trainer.allowed_tokens = run.policy.action_tokens if run.policy.constrained else None
-    trainer.rollouts = rollouts
-    trainer.remove_callback(PrinterCallback)
-    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    _Trainer(run).train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
 
 
 def discounted_return(returns: list[float | None], **others: Any) -> list[float | None]:
     return returns
 
 
-def _arguments(run: Run) -> GRPOConfig:
-    config = run.config
-    together = next(size for size in range(8, 0, -1) if config.group_size % size == 0)
-    arguments = {
-        "output_dir": str(run.out / _FOLDER),
-        "run_name": run.out.name,
-        "max_steps": config.steps,
-        "num_generations": config.group_size,
-        "per_device_train_batch_size": together,
-        "gradient_accumulation_steps": config.batch_size * config.group_size // together,
-        "learning_rate": config.learning_rate,
-        "lr_scheduler_type": "warmup_stable_decay",
-        "lr_scheduler_kwargs": {
-            "num_decay_steps": int(DECAY_SHARE * config.steps),
-            "decay_type": "linear",
-        },
-        "warmup_steps": min(WARM_UP_STEPS, config.steps // 2),
-        "adam_beta2": BETAS[1],
-        "scale_rewards": "none",
-        "entropy_coef": config.entropy_bonus,
-        "disable_dropout": True,
-        _RECOMPUTE: run.accelerator.device.type != "cpu",
-        "use_cpu": run.accelerator.device.type == "cpu",
-        "bf16": run.policy.model.dtype == torch.bfloat16,
-        "seed": config.seed,
-        "save_steps": config.checkpoint_every,
-        "save_total_limit": 2,
-        "logging_steps": 1,
-        "report_to": list(config.report_to),
-        "disable_tqdm": True,
-        "ddp_find_unused_parameters": False,
-        "dataloader_pin_memory": False,
-    }
-    if config.constrained:
-        arguments["router_aux_loss_coef"] = 0.0  # Our scoring gives no such loss.
-    return GRPOConfig(**arguments | dict(config.trl))
+def _pass_length(tasks: int, args: Any) -> int:
+    """How many tasks to give TRL, repeating some, so that a pass over them is whole updates.
+
+    TRL drops a batch that is not full, which with few tasks would be the only one.
+    """
+    accumulated = args.gradient_accumulation_steps
+    batches = accumulated // gcd(accumulated, args.steps_per_generation * args.num_iterations)
+    unit: int = batches * args.generation_batch_size // args.num_generations
+    return max(tasks, unit) if batches == 1 else ceil(tasks / unit) * unit
 
 
 class _Trainer(GRPOTrainer):
-    allowed_tokens: list[int] | None
-    rollouts: "_Rollouts"
+    def __init__(self, run: Run) -> None:
+        self.policy, self.rollouts = run.policy, _Rollouts(run)
+        args: Any = arguments(run)
+        self._done = last_checkpoint(run.out)[0]
+        count = len(run.train_tasks)
+        numbers = [str(place % count) for place in range(_pass_length(count, args))]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "You are using 'rollout_func'")
+            super().__init__(
+                model=run.policy.model,
+                processing_class=run.policy.tokenizer,
+                args=args,
+                train_dataset=Dataset.from_dict({"prompt": numbers}),
+                rollout_func=self.rollouts.play,
+                reward_funcs=discounted_return,
+                callbacks=[self.rollouts],
+            )
+        self.remove_callback(PrinterCallback)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         ours = {f"lake/{name}": value for name, value in self.rollouts.recorded.items()}
         super().log(logs | ours, start_time)
 
+    def _get_train_sampler(self, dataset: Any = None) -> Any:
+        """Replays the shuffles of finished passes, which a checkpoint does not hold."""
+        sampler: Any = super()._get_train_sampler(dataset)
+        episodes = self.args.per_device_train_batch_size * self.args.gradient_accumulation_steps
+        for _ in range(self._done * episodes * self.args.world_size // len(sampler)):
+            next(iter(sampler))
+        return sampler
+
     def _send_telemetry(self) -> None:
         """TRL would report each run to Hugging Face."""
 
-    def _get_per_token_logps_and_entropies(
+    def _get_per_token_logps_and_entropies(  # type: ignore[override]
         self,
         model: Any,
         input_ids: Any,
         attention_mask: Any,
         logits_to_keep: int,
-        *a: Any,
-        **k: Any,
+        batch_size: int | None = None,
+        compute_aux_loss: bool = False,
+        **others: Any,
     ) -> Any:
-        """Scores a constrained reply among the tokens that it was drawn from, not among all."""
-        if self.allowed_tokens is None:
-            return super()._get_per_token_logps_and_entropies(
-                model, input_ids, attention_mask, logits_to_keep, *a, **k
+        """Scores each reply after the prompt that it was drawn for. Other tokens score 0."""
+        size = batch_size or len(input_ids)
+        episodes = [
+            self.rollouts.transcripts[tuple(ids[mask.bool()].tolist())]
+            for ids, mask in zip(input_ids, attention_mask, strict=True)
+        ]
+        parts = [
+            self._score(model, episodes[first : first + size], compute_aux_loss)
+            for first in range(0, len(episodes), size)
+        ]
+        log_probs, entropies, aux_losses = zip(*parts, strict=True)
+        own = torch.zeros_like(input_ids[:, -logits_to_keep:], dtype=torch.bool)
+        for row, episode in zip(own, episodes, strict=True):
+            marks = episode.own[episode.first_reply :]
+            row[: len(marks)] = row.new_tensor(marks)
+        blank = torch.zeros_like(own, dtype=torch.float32)
+        return (
+            blank.masked_scatter(own, torch.cat(log_probs).float()),
+            blank.masked_scatter(own, torch.cat(entropies).float()),
+            torch.stack(aux_losses).mean() if compute_aux_loss else None,
+        )
+
+    def _score(self, model: Any, episodes: Sequence[Transcript], with_aux_loss: bool) -> Any:
+        """The log-probabilities and entropies of the model's own tokens, in order."""
+        spans = [(episode, span) for episode in episodes for span in episode.passages()]
+        inputs = padded([e.tokens[s.start : s.stop] for e, s in spans], self.accelerator.device)
+        own = [(row, i - s.start) for row, (e, s) in enumerate(spans) for i in s if e.own[i]]
+        rows, columns = torch.tensor(own, dtype=torch.long).view(-1, 2).T
+        if not self.policy.constrained:
+            skipped = min((column for _, column in own), default=1)
+            log_probs, entropies, aux_loss = super()._get_per_token_logps_and_entropies(
+                model,
+                inputs["input_ids"],
+                inputs["attention_mask"],
+                inputs["input_ids"].shape[1] - skipped,
+                compute_entropy=True,
+                compute_aux_loss=with_aux_loss,
             )
-        completions = input_ids[:, -logits_to_keep:]
-        chosen = completions[..., None] == completions.new_tensor(self.allowed_tokens)
-        (columns,) = chosen.any(dim=2).any(dim=0).nonzero(as_tuple=True)
-        before = columns + input_ids.shape[1] - logits_to_keep - 1
+            assert entropies is not None
+            return log_probs[rows, columns - skipped], entropies[rows, columns - skipped], aux_loss
+        # A constrained reply is scored among the tokens that it was drawn from, not among all.
+        allowed = self.policy.action_tokens
         with self.accelerator.autocast():
-            logits = model(
-                input_ids=input_ids,
-                attention_mask=attention_mask,
-                logits_to_keep=before,
-                use_cache=False,
-            ).logits
-        log_probs = (logits[..., self.allowed_tokens].float() / self.temperature).log_softmax(dim=2)
-        # The lake's tokens keep a score of 0. `env_mask` leaves them out of the loss.
-        blank = log_probs.new_zeros(completions.shape)
-        scores = blank.index_copy(1, columns, (log_probs * chosen[:, columns]).sum(dim=2))
-        entropies = blank.index_copy(1, columns, -(log_probs.exp() * log_probs).sum(dim=2))
-        return scores, entropies, None
-
-
-class Transcripts:
-    """Draws replies, and keeps each episode as the very tokens that the model read and wrote."""
-
-    def __init__(self, policy: Policy, temperature: float) -> None:
-        self._policy, self._temperature = policy, temperature
-        self.prompts: dict[Play, Tokens] = {}
-        self.completions: dict[Play, list[int]] = {}
-        self.own: dict[Play, list[int]] = {}  # 1 where the model drew the token
-        self._last_reply: dict[Play, Tokens] = {}
-
-    def respond(self, waiting: Sequence[tuple[Play, TextLake]]) -> list[str]:
-        policy = self._policy
-        for play, env in waiting:
-            if play in self.prompts:
-                bridge = policy.bridge(self._last_reply[play], env.messages[-1]["content"])
-                self._extend(play, bridge, own=0)
-            else:
-                self.prompts[play] = policy.prompt(conversation_of(env.messages))
-                self.completions[play], self.own[play] = [], []
-        so_far = [(*self.prompts[play], *self.completions[play]) for play, _ in waiting]
-        replies = policy.draw(so_far, self._temperature)
-        for (play, _), reply in zip(waiting, replies, strict=True):
-            self._last_reply[play] = reply
-            self._extend(play, reply, own=1)
-        return [policy.text_of(reply) for reply in replies]
-
-    def _extend(self, play: Play, tokens: Tokens, own: int) -> None:
-        self.completions[play] += tokens
-        self.own[play] += [own] * len(tokens)
+            logits = logits_at(
+                self.policy.model, (rows, columns - 1), allowed, wrapped=model, **inputs
+            )
+        log_probs = (logits / self.temperature).log_softmax(dim=1)
+        drawn = inputs["input_ids"][rows, columns]
+        chosen = drawn[:, None] == drawn.new_tensor(allowed)
+        return log_probs[chosen], -(log_probs.exp() * log_probs).sum(dim=1), None
 
 
 class _Rollouts(TrainerCallback):
@@ -189,21 +158,38 @@ class _Rollouts(TrainerCallback):
         self._run = run
         self._figures: dict[str, float] = {}
         self.recorded: dict[str, float] = {}
+        self.transcripts: dict[Tokens, Transcript] = {}  # by their tokens, as TRL hands them back
 
     def play(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
         """TRL's `rollout_func`. A prompt is a task's number, already repeated for its group."""
-        run = self._run
-        generator = run.generator(run.config.warm_start_steps + trainer.state.global_step + 1)
+        run, policy, step = self._run, self._run.policy, trainer.state.global_step + 1
+        generator = run.generator(run.config.warm_start_steps + step)
         plays = [Play(run.train_tasks[int(p)], int(generator.integers(2**31))) for p in prompts]
         torch.manual_seed(int(generator.integers(2**63)))
-        transcripts = Transcripts(run.policy, trainer.temperature)
-        with run.policy.playing():
-            play_all([[play] for play in plays], run.config.text, transcripts.respond, lanes=1)
+        transcripts: dict[Play, Transcript] = defaultdict(Transcript)
+        keep_cut = not run.config.trl.get(MASK_CUT_REPLIES)
+
+        def respond(waiting: Sequence[tuple[Play, TextLake]]) -> list[str]:
+            asked = [policy.prompt(conversation_of(env.messages)) for _, env in waiting]
+            replies = policy.draw(asked, trainer.temperature)
+            for (play, _), prompt, reply in zip(waiting, asked, replies, strict=True):
+                transcripts[play].add_turn(prompt, reply, keep_cut or reply[-1] in policy.ends)
+            return [policy.text_of(reply) for reply in replies]
+
+        with policy.playing():
+            play_all([[play] for play in plays], run.config.text, respond, lanes=1)
+        episodes = [transcripts[play] for play in plays]
+        if step == 1 and not any(gather_object([any(episode.own) for episode in episodes])):
+            raise ValueError(
+                f"every reply was cut at max_new_tokens={policy.max_new_tokens}, so "
+                f"{MASK_CUT_REPLIES} leaves nothing to train on; raise the one or drop the other"
+            )
+        self.transcripts = {episode.tokens: episode for episode in episodes}
         self._figures = outcome_figures(plays)
         return {
-            "prompt_ids": [list(transcripts.prompts[play]) for play in plays],
-            "completion_ids": [transcripts.completions[play] for play in plays],
-            "env_mask": [transcripts.own[play] for play in plays],
+            "prompt_ids": [list(e.tokens[: e.first_reply]) for e in episodes],
+            "completion_ids": [list(e.tokens[e.first_reply :]) for e in episodes],
+            "env_mask": [[*map(int, e.own[e.first_reply :])] for e in episodes],
             "logprobs": None,
             "returns": [play.returns(run.config.discount)[0] for play in plays],
         }
