@@ -5,7 +5,7 @@ from bisect import bisect_right
 import numpy as np
 
 from pfl.core.grid import Array
-from pfl.core.slips import OUTCOME_DIRECTIONS, Slips, cuts_of
+from pfl.core.slips import OUTCOME_DIRECTIONS, Slips
 from pfl.core.tables import Tables
 
 _BINS = 1024
@@ -15,9 +15,8 @@ _DRAWN_AHEAD = 2**15
 
 def directions_by(uniforms: Array, tables: Tables, places: Array, actions: Array) -> Array:
     """With one uniform per agent bound to it, this is a `luck` for `step`."""
-    chances = tables.slip.for_actions(tables.tiles.take(places), places // tables.area, actions)
-    chances = np.take_along_axis(chances, OUTCOME_DIRECTIONS[actions], axis=-1)
-    return (actions - 1 + (cuts_of(chances) <= uniforms[..., None]).sum(axis=-1)) & 3
+    moves = tables.tiles.take(places), places // tables.area, actions, uniforms
+    return tables.slip.directions(*(array.ravel() for array in moves)).reshape(places.shape)
 
 
 class SlipSampler:

@@ -117,7 +117,7 @@ class Slips:
         for letter, matrix in self._matrices.items():
             chances = matrix[..., np.arange(4)[:, None], OUTCOME_DIRECTIONS]
             if matrix.ndim > 2 or not (chances[:, 1] == 1).all():
-                cuts[ord(letter)] = cuts_of(chances)
+                cuts[ord(letter)] = np.stack(_cuts_of(*np.moveaxis(chances, -1, 0)), axis=-1)
         return cuts
 
     def at(self, codes: Array, boards: Array) -> Array:
@@ -139,13 +139,17 @@ class Slips:
                 possible &= (codes != ord(letter))[..., None] | ways[..., None, :]
         return possible
 
-    def for_actions(self, codes: Array, boards: Array, actions: Array) -> Array:
-        """(..., direction): the same for one action each."""
-        chances = _IDENTITY[actions]
+    def directions(self, codes: Array, boards: Array, actions: Array, uniforms: Array) -> Array:
+        """Where each of some moves goes, given its uniform. All four arrays are flat."""
+        directions = actions.astype(np.intp)
         for letter, matrix in self._matrices.items():
-            here = codes == ord(letter)
-            chances[here] = matrix[(boards[here], actions[here])[3 - matrix.ndim :]]
-        return chances
+            if len(here := np.flatnonzero(codes == ord(letter))):
+                meant = actions.take(here)
+                rows = meant if matrix.ndim == 2 else boards.take(here) * 4 + meant
+                chances = matrix.take(rows * 4 + OUTCOME_DIRECTIONS.T.take(meant, axis=1))
+                outcomes = sum(cut <= uniforms.take(here) for cut in _cuts_of(*chances))
+                directions[here] = (meant - 1 + outcomes) & 3
+        return directions
 
     def take(self, boards: Array) -> Slips:
         if not self.varies:
@@ -171,11 +175,12 @@ def joined(parts: list[Slips]) -> Slips:
     return _finished(len(parts), {k: np.stack([part[k] for part in parts]) for k in letters})
 
 
-def cuts_of(chances: Array) -> Array:
-    """(..., outcome) chances -> (..., 3) cuts. The outcome is how many a uniform reaches."""
-    remaining = np.cumsum(chances[..., ::-1], axis=-1)[..., 2::-1]
+def _cuts_of(first: Array, second: Array, third: Array, fourth: Array) -> list[Array]:
+    """Three cuts, from the outcomes' chances. The outcome is how many a uniform reaches."""
+    passed = first, first + second, first + second + third
+    remaining = second + third + fourth, third + fourth, fourth
     # Rounding must never select an outcome that has no chance.
-    return np.where(remaining > 0, chances.cumsum(axis=-1)[..., :3], 2.0)
+    return [np.where(rest > 0, cut, 2.0) for cut, rest in zip(passed, remaining, strict=True)]
 
 
 def _finished(boards: int, matrices: dict[str, Array]) -> Slips:

@@ -70,6 +70,7 @@ class KeyAndDoor(Layer):
     priority = 12
     letters = "KD"
     looks = {"K": Look((252, 198, 48), _KEY, _PALETTE), "D": Look((176, 112, 60), _DOOR, _PALETTE)}
+    must_reach = "K"
     valid_on_terrain = True
     mode_count = 2
 

@@ -51,6 +51,17 @@ def test_every_coin_and_a_goal_can_be_reached(settings):
         assert visited >= set(lake.states("CG"))
 
 
+def test_the_key_is_within_reach_where_a_sleigh_leads_round_the_doors():
+    for lake in catalogue(600, key_and_door=True, sleigh_pair_count=3):
+        assert set(plain_hops(changed(lake.board, D="T", G="H", K="G"))) != {None}, lake
+
+
+@pytest.mark.parametrize("letter", "KC")
+def test_a_maps_own_tile_out_of_reach_does_not_stop_other_layers(letter):
+    env = w.ThinIce(w.Coins(w.KeyAndDoor(LakeEnv(fixed_map=[letter + "TSFFFFFG"]))), 1)
+    assert len(env.unwrapped.lake.states("B")) == 1
+
+
 def test_keys_and_coins_favour_no_part_of_the_lake():
     fixed = LakeEnv(fixed_map=["SFFFFF", "FFFFFF", "FFFFFG"], map_seed=0)
     tiles = w.Coins(w.KeyAndDoor(fixed), 2).unwrapped.world.compile(range(1300)).placed

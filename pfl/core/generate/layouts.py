@@ -14,7 +14,7 @@ from pfl.core.generate.terrain import draw_terrain
 from pfl.core.grid import Array
 from pfl.core.lakes import Lakes, in_row_order
 from pfl.core.noise import Noise, fold
-from pfl.core.solve.routes import UNREACHABLE, start_hops
+from pfl.core.solve.routes import UNREACHABLE, reachable_tiles, start_hops
 from pfl.core.stack import Stack
 
 # Placements tried per layer. The first terrain gets many, because giving it up unpairs the lake.
@@ -68,12 +68,9 @@ def fixed_layouts(fixed: FixedMap, stack: Stack, keys: Array, min_hops: int | No
     for layer in stack.layers:
         drawn = layer.place(lakes, Noise(fold(keys, 0), layer.name, lakes.tiles.shape[1]))
         if drawn is not lakes and min_hops is not None and fixed.takes_tiles_from(layer):
-            hops = (
-                0
-                if layer.keeps_routes and not layer.must_reach
-                else _hops_to_keep(fixed, stack, min_hops)
-            )
-            placer = Placer(stack, hops, _FIRST_PLACEMENTS, Counter())
+            placer = Placer(stack, 0, _FIRST_PLACEMENTS, Counter())
+            if layer.must_reach or not layer.keeps_routes:
+                placer = _as_strict_as_the_map(placer, fixed, min_hops)
             ok, lakes = placer.place(layer, lakes, keys)
             if not ok.all():
                 raise RuntimeError(f"fixed_map has no room: {placer.tally.most_common(1)[0][0]}")
@@ -87,7 +84,10 @@ def as_given(fixed: FixedMap, stack: Stack) -> Lakes:
     return fixed_layouts(fixed, stack, np.zeros(1, np.uint64), None)
 
 
-def _hops_to_keep(fixed: FixedMap, stack: Stack, min_hops: int) -> int:
+def _as_strict_as_the_map(placer: Placer, fixed: FixedMap, min_hops: int) -> Placer:
     """Added tiles need not make a fixed map any longer, or more solvable, than it was."""
-    best, worst = start_hops(compile_tables(stack, as_given(fixed, stack)))
-    return 0 if worst[0] == UNREACHABLE else max(min(min_hops, int(best[0])), 1)
+    tables = compile_tables(placer.stack.for_routes, as_given(fixed, placer.stack))
+    best, worst = start_hops(tables)
+    hops = 0 if worst[0] == UNREACHABLE else max(min(min_hops, int(best[0])), 1)
+    excused = ~reachable_tiles(tables) & ~fixed.lakes.where("F")
+    return replace(placer, min_hops=hops, excused=excused)

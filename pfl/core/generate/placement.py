@@ -12,7 +12,7 @@ from pfl.core.grid import Array
 from pfl.core.lakes import Lakes, in_row_order
 from pfl.core.layer import Layer
 from pfl.core.noise import Noise, fold
-from pfl.core.solve.routes import UNREACHABLE, reachable, start_hops
+from pfl.core.solve.routes import UNREACHABLE, reachable_tiles, start_hops
 from pfl.core.stack import Stack
 
 
@@ -24,6 +24,7 @@ class Placer:
     min_hops: int  # what placements must preserve; 0 if not even solvability
     tries: int
     tally: Counter[str]
+    excused: Array | bool = False  # a fixed map's own tiles that were never within reach
 
     def place_layers(self, terrains: Lakes, keys: Array) -> tuple[Array, Lakes]:
         """Places every layer on generated terrains."""
@@ -100,8 +101,8 @@ class Placer:
             if layer not in in_force.stateful:
                 verdict.fail(best < self.min_hops, too_near)
         if letters := "".join(other.must_reach for other in in_force.layers):
-            visited = reachable(tables).reshape(len(placed), -1, tables.area).any(axis=1)
-            stranded = (placed.where(letters) & ~visited).any(axis=1)
+            fine = reachable_tiles(tables) | self.excused
+            stranded = (placed.where(letters) & ~fine).any(axis=1)
             verdict.fail(stranded, f"{layer.name} left a tile of {letters} out of reach; {remedy}")
 
 

@@ -49,6 +49,11 @@ def reachable(tables: Tables) -> Array:
     return seen
 
 
+def reachable_tiles(tables: Tables) -> Array:
+    """(lake, tile) mask of the tiles that an episode can visit, in any mode."""
+    return np.asarray(reachable(tables).reshape(-1, tables.modes, tables.area).any(axis=1))
+
+
 def start_hops(tables: Tables) -> tuple[Array, Array]:
     """(lake,) hops to the nearest goal, from the best and from the worst start."""
     hops, starts = hops_to_goal(tables), tables.starts
