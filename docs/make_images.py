@@ -9,6 +9,7 @@ import numpy as np
 import pfl
 from pfl._io.pictures import contact_sheet, write_image
 from pfl.rendering import to_rgb
+from pfl.shared_lake_v0 import parallel_env
 from pfl.wrappers import (
     Coins,
     FogOfWar,
@@ -16,6 +17,7 @@ from pfl.wrappers import (
     KeyAndDoor,
     Maze,
     MirrorIce,
+    PixelObservation,
     Rooms,
     Sleighs,
     ThinIce,
@@ -51,6 +53,21 @@ gallery = {
 }
 frames = [picture(add_layers) for add_layers in gallery.values()]
 write_image(IMAGES / "gallery.png", contact_sheet(frames, list(gallery)))
+
+
+def pixels(add_layers, agents=1, fog=False):
+    lake = add_layers(pfl.LakeEnv(map_seed=6, max_border=1, start_pos_prob=0.1))
+    env = parallel_env(agents, stack=PixelObservation(lake, fog=fog))
+    return env.reset(seed=0)[0]["agent_0"].repeat(4, axis=0).repeat(4, axis=1)
+
+
+views = {
+    "Mirrors and sleighs": pixels(lambda env: Sleighs(MirrorIce(env, 0.3), 1)),
+    "Key, coins and thin ice": pixels(gallery["Key, coins and thin ice"]),
+    "Observed fog": pixels(lambda env: FogOfWar(env, 1), fog=True),
+    "Three agents": pixels(lambda env: env, agents=3),
+}
+write_image(IMAGES / "pixels.png", contact_sheet(list(views.values()), list(views)))
 
 for name, command in {
     "demo.gif": "demo --episodes 2 --set map_seed=7",
