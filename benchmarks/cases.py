@@ -187,6 +187,23 @@ def scoring_time(side: int) -> float:
     return seconds(lambda: pfl.oracle.evaluate(lambda _: 1, env))
 
 
+def games(lakes: int, **settings: Any) -> float:
+    """Seconds to make and solve so many lakes that have two goals, for a team of two."""
+    from pfl import oracle, shared_lake_v0
+
+    rules = {"goals": "consumed", "rewards": "team"}
+    env = shared_lake_v0.parallel_env(2, **rules, map_seed=0, goal_pos_prob=0.05, **settings)
+    numbers = (k for k in itertools.count() if len(env.world.lake(k).states("G")) == 2)
+    chosen = list(itertools.islice(numbers, lakes))
+
+    def solve(number: int) -> float:
+        env.reset(options={"map_index": number})
+        return oracle.team_optimum(env)
+
+    solve(0)  # so that imports are not counted
+    return seconds(lambda: list(map(solve, chosen)))
+
+
 def large_lake(side: int, corridor: bool) -> list[float]:
     """Seconds and added megabytes for the first reset."""
     import scipy.ndimage  # loaded now, so that imports are not counted

@@ -227,6 +227,13 @@ SCALES = [
         scale(f"`oracle.evaluate`, egocentric, {side}×{side}", "{} s", "scoring_time", side=side)
         for side in (100, 316)
     ),
+    scale(
+        "`team_optimum`, 100 lakes, 2 agents, 2 consumed goals",
+        "{} s (target: 10 s)",
+        "games",
+        lakes=100,
+        **MIRRORS,
+    ),
     Scale(
         "Import and first reset",
         "{} s, {}× Gymnasium's FrozenLake",

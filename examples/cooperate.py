@@ -14,10 +14,12 @@ score = train(
     steps=int(sys.argv[1]) if sys.argv[1:] else 1_000_000,
     test_maps=int(sys.argv[2]) if sys.argv[2:] else 1000,
 )
-print(f"Return per agent on {score['lakes']} unseen lakes (1 if each gets a goal of its own):")
-for name, key in (
-    ("random", "random_returns"),
-    ("solo expert", "expert_returns"),
-    ("PPO", "returns"),
-):
-    print(f"{name:>12} {score[key]:.3f}")
+print("Return per agent (1 if each gets a goal of its own), and what one could gain by deviating.")
+print(f"Sampled on {score['lakes']} unseen lakes, and exact on {score['solved_lakes']} of them:")
+print(f"{'':>12} sampled   exact  exploitability")
+for name, prefix in (("random", "random_"), ("solo expert", "expert_"), ("PPO", "")):
+    sampled, exact, gain = (
+        score[prefix + key] for key in ("returns", "exact_returns", "exploitability")
+    )
+    print(f"{name:>12} {sampled:7.3f} {exact:7.3f} {gain:15.3f}")
+print(f"team optimum {score['team_optimum']:15.3f}")

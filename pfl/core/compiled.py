@@ -41,6 +41,11 @@ class CompiledLakes:
         placed = lakes.tiles if stack.stateful or stack.having("board_in_mode") else None
         return cls(stack, tables, placed, dict(lakes.data), infos, redrawn, counts, starts)
 
+    @classmethod
+    def of_shared(cls, lake: Lake) -> CompiledLakes:
+        """One finished lake, as a batch for agents to share."""
+        return cls.of(*lake._as_placed(), np.array([int(lake.redrawn)]), shared=True)
+
     def __len__(self) -> int:
         return len(self.redrawn)
 

@@ -108,6 +108,9 @@ class Lake:
             tiles = painted(tiles, hidden, HIDDEN)
         return Scene(self.shape, tiles, agents, *self._decorations)
 
+    def _as_placed(self) -> tuple[Stack, Lakes]:
+        return self._stack, self._lakes
+
     # What an env answers under the same names, single or in a batch.
 
     def _initial_state_distrib(self) -> Array:

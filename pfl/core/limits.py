@@ -24,4 +24,5 @@ MAX_ROLLOUT_VALUES = 2**30  # steps per rollout x envs x values per observation
 MAX_BUFFERED_LAKES = 50_000  # in a curriculum
 MAX_HORIZON = 10**6
 MAX_SCORED_EPISODES = 10**8  # maps x episodes
+MAX_JOINT_MOVES = 2**22  # joint states x 4**agents, in a game that is solved exactly
 BATCH_STATES = 2**17  # about the largest batch of lakes whose arrays stay in cache

@@ -8,7 +8,7 @@ import numpy as np
 from pfl.experiments._reports import write_csv
 from pfl.experiments._run import Run
 from pfl.experiments._shared_scores import evaluate_shared
-from pfl.oracle import evaluate
+from pfl.oracle import evaluate, game_scores
 
 
 def single_scores(policy: Any, run: Run, out: Path) -> dict[str, Any]:
@@ -29,8 +29,8 @@ def single_scores(policy: Any, run: Run, out: Path) -> dict[str, Any]:
 
 def shared_scores(policy: Any, run: Run) -> dict[str, Any]:
     env, maps = run.env("test"), run.training.test_maps
-    scores = evaluate_shared(policy, env, maps)
+    scores = evaluate_shared(policy, env, maps, solve=0)
     for baseline in ("random", "expert"):
-        theirs = evaluate_shared(baseline, env, maps)
+        theirs = evaluate_shared(baseline, env, maps, solve=0)
         scores |= {f"{baseline}_{name}": theirs[name] for name in ("success", "returns")}
-    return scores
+    return scores | game_scores({"": policy, "random_": "random", "expert_": "expert"}, env, maps)

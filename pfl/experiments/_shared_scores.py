@@ -1,4 +1,4 @@
-"""Sampled scores on shared lakes, where agents interact and no exact answer is at hand."""
+"""Sampled scores on shared lakes, beside the exact ones where the game is small enough."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,10 +7,12 @@ import numpy as np
 
 from pfl.core import checks
 from pfl.core.limits import MAX_TEST_MAPS
-from pfl.oracle import as_players
+from pfl.oracle import as_players, game_scores
 
 
-def evaluate_shared(policy: Any, env: Any, maps: int = 1000, seed: int = 0) -> dict[str, Any]:
+def evaluate_shared(
+    policy: Any, env: Any, maps: int = 1000, seed: int = 0, *, solve: int | None = None
+) -> dict[str, Any]:
     """Plays one episode on each of the first `maps` lakes of a `shared_lake_v0.parallel_env`.
 
     `policy` is "random", "expert" (each agent's optimum as if alone), an SB3 model, or a dict of
@@ -18,8 +20,13 @@ def evaluate_shared(policy: Any, env: Any, maps: int = 1000, seed: int = 0) -> d
 
     Returns the means `success` (an agent reached a goal) and `returns`, the standard error
     `returns_error`, and `returns_by_agent`.
+
+    The first `solve` of the lakes are also solved exactly: by default 100, or fewer if they are
+    large. `exact_returns`, `team_optimum` and `exploitability` are means over those
+    `solved_lakes`. What cannot be had is None, and `solved_note` says why.
     """
     maps, agents = checks.integer("maps", maps, 1, MAX_TEST_MAPS), env.possible_agents
+    solve = None if solve is None else checks.integer("solve", solve, 0, maps)
     generator = np.random.default_rng(seed)
     policies = policy if isinstance(policy, Mapping) else dict.fromkeys(agents, policy)
     if set(policies) != set(agents):
@@ -42,6 +49,7 @@ def evaluate_shared(policy: Any, env: Any, maps: int = 1000, seed: int = 0) -> d
         "returns_by_agent": dict(zip(agents, returns.mean(axis=0).tolist(), strict=True)),
         "exact": False,
         "method": "sampled, one episode a lake",
+        **game_scores({"": policy}, env, maps, solve),
     }
 
 

@@ -3,6 +3,8 @@
 from pfl.oracle._evaluate import evaluate
 from pfl.oracle._evaluation import Evaluation
 from pfl.oracle._expert import Expert, optimal_actions
+from pfl.oracle._game_scores import game_scores as game_scores
+from pfl.oracle._games import best_response, exploitability, team_optimum
 from pfl.oracle._horizon import best_success
 from pfl.oracle._picture import draw_policy
 from pfl.oracle._policies import WithMemory
@@ -15,8 +17,11 @@ __all__ = [
     "Expert",
     "RegretSampler",
     "WithMemory",
+    "best_response",
     "best_success",
     "draw_policy",
     "evaluate",
+    "exploitability",
     "optimal_actions",
+    "team_optimum",
 ]

@@ -1,0 +1,116 @@
+"""All that can happen on one shared lake, found by trying each joint move from the starts on."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pfl.core.compiled import CompiledLakes
+from pfl.core.grid import Array
+from pfl.game.rules import Rules
+from pfl.game.transition import joint_step
+from pfl.oracle._joint_states import OVER, JointStates
+
+_BATCH_TILES = 2**21  # joint moves x tiles, stepped at once
+
+
+class Edges(NamedTuple):
+    """One for each joint state, each way that all can go after slips, and each fall of ties."""
+
+    source: Array
+    target: Array  # or OVER
+    directions: Array  # (edge, agent)
+    chance: Array  # of the ties falling so
+    reward: Array  # (edge, agent)
+
+
+class JointGraph:
+    """The game on a batch of one lake. Its nodes are the joint states within the time limit.
+
+    Attributes:
+        keys: (node,) in order. `states` reads them.
+        starts: The nodes where it begins, all equally likely.
+        slips: Per agent, (action, direction, node) chances. Actions are the agent's own.
+    """
+
+    def __init__(self, rules: Rules, lakes: CompiledLakes, horizon: int) -> None:
+        self.rules, self.lakes, self.horizon = rules, lakes, horizon
+        self.states, tables = JointStates(rules, lakes), lakes.tables
+        meanings = np.arange(4) if tables.action is None else tables.action[0]
+        self._action_for = np.argsort(meanings)
+        self._joint = np.indices([4] * rules.agents, np.int8).reshape(rules.agents, -1).T
+
+        first = self.states.at_start(lakes.starts[0, : lakes.start_counts[0]])
+        self.keys, frontier, parts = first, first, list[Edges]()
+        for _ in range(horizon):
+            known = len(parts)
+            parts += self._edges_from(frontier)
+            reached = np.unique(np.concatenate([part.target for part in parts[known:]]))
+            places = self.keys.searchsorted(reached)
+            new = (self.keys.take(places, mode="clip") != reached) & (reached != OVER)
+            if not len(frontier := reached[new]):
+                break
+            self.keys = np.insert(self.keys, places[new], frontier)
+            self.states.check(len(self.keys))
+
+        for index, part in enumerate(parts):
+            parts[index] = part._replace(
+                source=self._nodes(part.source), target=self._nodes(part.target)
+            )
+        self.edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
+        self.starts = self._nodes(first)
+        slips = self._slips(self.keys)[:, :, meanings]
+        self.slips = np.ascontiguousarray(slips.transpose(1, 2, 3, 0))
+
+    def _nodes(self, keys: Array) -> Array:
+        return np.where(keys == OVER, OVER, self.keys.searchsorted(keys)).astype(np.int32)
+
+    def _slips(self, keys: Array) -> Array:
+        """(key, agent, canonical action, direction) chances. The finished all go direction 0."""
+        state, playing = self.states.agents(keys)
+        chances = self.lakes.tables.chances(state)
+        chances[~playing] = (1, 0, 0, 0)
+        return chances
+
+    def _edges_from(self, keys: Array) -> Iterator[Edges]:
+        """With keys in place of nodes."""
+        possible = self._slips(keys).any(axis=2)  # (key, agent, direction)
+        allowed = np.ones((len(keys), len(self._joint)), bool)
+        for agent, directions in enumerate(self._joint.T):
+            allowed &= possible[:, agent].take(directions, axis=1)
+        sources, moves = np.nonzero(allowed)
+        size = max(1, _BATCH_TILES // self.lakes.tables.area)
+        for first in range(0, len(sources), size):
+            batch = slice(first, first + size)
+            source, directions = keys.take(sources[batch]), self._joint.take(moves[batch], axis=0)
+            edges, ways = self._step(source, directions, np.zeros(len(source), np.intp))
+            yield edges
+            if len(again := np.repeat(np.arange(len(ways)), ways - 1)):
+                yield self._step(source[again], directions[again], 1 + _places_in_runs(again))[0]
+
+    def _step(self, keys: Array, directions: Array, draws: Array) -> tuple[Edges, Array]:
+        """Also gives the number of ways that each step's ties can fall. `draws` picks one."""
+        game, ways = self.states.game(keys), np.ones(len(keys), np.intp)
+
+        def tie_break(envs: Array, rivals: Array) -> Array:
+            """An env's contests each take a digit of its draw."""
+            ranks, turns = np.zeros_like(rivals), _places_in_runs(envs)
+            for turn in range(turns.max() + 1):
+                own, count = envs[turns == turn], rivals[turns == turn]
+                ranks[turns == turn] = draws[own] // ways[own] % count
+                ways[own] *= count
+            return ranks
+
+        rows, actions = np.zeros(len(keys), np.intp), self._action_for.take(directions)
+        outcome = joint_step(self.rules, self.lakes, rows, game, actions, _no_slip, tie_break)
+        targets = self.states.after(keys, game, outcome)
+        return Edges(keys, targets, directions, 1 / ways, outcome.reward), ways
+
+
+def _no_slip(tables: object, places: Array, actions: Array) -> Array:
+    return actions
+
+
+def _places_in_runs(ordered: Array) -> Array:
+    """For each value, how many equal ones come before it."""
+    return np.arange(len(ordered)) - ordered.searchsorted(ordered)
