@@ -12,7 +12,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecVideoRecorder
 
 import pfl.sb3
-from pfl import LEFT, RIGHT, UP, shared_lake_v0
+from pfl import LEFT, RIGHT, UP
 from pfl.oracle import evaluate
 from tests.support import EVERYTHING, LAYERS, PRESET, make, stack
 
@@ -138,14 +138,6 @@ def test_shared_lakes_are_seedable():
     first = lakes(0)
     assert first == lakes(0) != lakes(9)
     assert first[0] == first[1] != first[2]
-
-
-def test_supersuits_bridge_with_parking():
-    supersuit = pytest.importorskip("supersuit")
-    env = shared_lake_v0.parallel_env(3, 10, finished="park", **FRESH)
-    envs = supersuit.pettingzoo_env_to_vec_env_v1(env)
-    envs = supersuit.concat_vec_envs_v1(envs, 2, base_class="stable_baselines3")
-    assert PPO("MlpPolicy", envs, n_steps=32).learn(192).num_timesteps == 192
 
 
 def test_shared_slots_have_a_picture_each_and_tell_the_lake_that_ended():

@@ -2,6 +2,8 @@ import copy
 import itertools
 import pickle
 from collections import Counter
+from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -58,6 +60,13 @@ def test_pettingzoos_own_tests(number):
     zoo.seed_test(lambda: shared_lake_v0.env(**arguments), 40)
     zoo.state_test(shared_lake_v0.env(**arguments), parallel_env(**arguments))
     zoo.render_test(lambda render_mode: shared_lake_v0.env(**arguments, render_mode=render_mode))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_max_cycles_test_passes_where_nobody_can_finish_early(mode):
+    arguments = {**mode, "map_seed": 0, "hole_prob": 0, "min_hops": 5}
+    forms = {n: partial(getattr(shared_lake_v0, n), **arguments) for n in ("env", "parallel_env")}
+    zoo.max_cycles_test(SimpleNamespace(**forms))
 
 
 def test_registry():

@@ -83,7 +83,7 @@ class SharedLake(ParallelEnv):
         self._seed_is_open = stack is None and settings.get("map_seed") is None
         self._screen, self._expert = Screen(self.render_mode), Expert(LakeEnv(), world.gamma)
         self._listed: list[int] = []  # the numbers of `agents`
-        self._cycle = 0
+        self._cycle, self._takes_empty_step = 0, False
 
     def observation_space(self, agent: str) -> gym.Space[Any]:
         return self.observation_spaces[agent]
@@ -104,13 +104,16 @@ class SharedLake(ParallelEnv):
         self._seed_is_open = False
         self._agents.reset(seed, known)
         self._listed, self.agents = list(range(self._agents.count)), self.possible_agents.copy()
-        self._cycle = 0
+        self._cycle, self._takes_empty_step = 0, True
         return self._report()
 
     def step(
         self, actions: Mapping[str, Any]
     ) -> tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]:
         names, listed, done = self.agents, self._listed, self._agents.done
+        if not names and self._takes_empty_step and isinstance(actions, Mapping) and not actions:
+            self._takes_empty_step = False  # SuperSuit's black_death_v3 learns of the end by one
+            return {}, {}, {}, {}, {}
         out_of_time = self._cycle + 1 >= self.max_cycles
         movers = [agent for agent in listed if not done[agent]] if out_of_time else ()
         paid = self._agents.move(listed, self._checked(actions))

@@ -80,8 +80,8 @@ def checked(given: Mapping[str, Any], fixed: FixedMap | None) -> dict[str, Any]:
         (checks.discount, "q_star_gamma"),
         (checks.integer, "sleigh_pair_count coin_count thin_ice_count fog_radius"),
         (checks.number, "step_reward hole_reward coin_reward goal_reward_low goal_reward_high"),
-        (checks.flag, "is_slippery key_and_door observe_fog observe_last_step fog_of_war"),
-        (checks.flag, "permute_obs permute_actions emit_q_star"),
+        (checks.flag, "is_slippery key_and_door observe_fog observe_last_step"),
+        (_switch, "fog_of_war permute_obs permute_actions emit_q_star"),
         (_emit_map, "emit_map"),
         (_episodes_per_lake, "regenerate_on_reset"),
     ):
@@ -146,11 +146,16 @@ def _refuse_the_idle(values: Mapping[str, Any], layers: list[type[Layer]]) -> No
         warnings.warn(message, stacklevel=4)
 
 
+def _switch(name: str, value: Any) -> bool:
+    """Programs for procedural-frozenlake may pass None for off."""
+    return value is not None and checks.flag(name, value)
+
+
 def _emit_map(name: str, value: Any) -> bool | str:
-    if value is None or (isinstance(value, str) and value == "json"):
-        return value or False
+    if isinstance(value, str) and value == "json":
+        return value
     try:
-        return checks.flag(name, value)
+        return _switch(name, value)
     except ValueError:
         checks.refuse(name, value, "True or False, or 'json'")
 
