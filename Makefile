@@ -4,9 +4,10 @@ BIN := .venv/bin
 EXTRAS := sb3,data,ray,llm,llm-train,parquet,dev
 TORCH ?= torch==2.13.0
 FRAMEWORKS ?= .venv/frameworks
+CLIENTS ?= .venv/clients
 RELEASED := 612e005
 
-.PHONY: demo test test-frameworks lint bench clean
+.PHONY: demo test test-frameworks test-clients lint bench clean
 
 demo: .venv/.base
 	$(BIN)/pfl demo $(ARGS)
@@ -21,6 +22,10 @@ test-frameworks: $(FRAMEWORKS)/.ready
 		$(FRAMEWORKS)/bin/python -m pytest -q -rs $(ARGS) \
 		$(addprefix tests/llm/test_,rllm_plugin.py agentjet_plugin.py inspect_example.py suite.py) \
 		tests/core/test_generation.py
+
+# Tianshou, TorchRL and Minari's collector, whose tests `make test` skips.
+test-clients: $(CLIENTS)/.ready
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(CLIENTS)/bin/python -m pytest -q -rs $(ARGS) tests/test_clients.py
 
 lint: .venv/.all
 	$(BIN)/ruff check .
@@ -46,13 +51,21 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e ".[$(EXTRAS)]"
 	touch $@ .venv/.base
 
-# It borrows what it does not pin from .venv, PyTorch above all.
+# These borrow from .venv what they do not pin, PyTorch above all.
 SITE := -c "import site; print(site.getsitepackages()[0])"
+define BORROWING_VENV
+	$(BIN)/python -m venv $(@D)
+	$(BIN)/python $(SITE) > "$$($(@D)/bin/python $(SITE))/borrowed.pth"
+	$(@D)/bin/pip install -q --no-compile --no-warn-conflicts -r $<
+endef
+
 $(FRAMEWORKS)/.ready: tests/llm/frameworks.txt .venv/.all
-	$(BIN)/python -m venv $(FRAMEWORKS)
-	$(BIN)/python $(SITE) > "$$($(FRAMEWORKS)/bin/python $(SITE))/borrowed.pth"
-	$(FRAMEWORKS)/bin/pip install -q --no-compile --no-warn-conflicts -r $<
-	$(FRAMEWORKS)/bin/pip install -q --no-compile --no-deps agentjet==0.0.1
+	$(BORROWING_VENV)
+	$(@D)/bin/pip install -q --no-compile --no-deps agentjet==0.0.1
+	touch $@
+
+$(CLIENTS)/.ready: tests/clients.txt .venv/.all
+	$(BORROWING_VENV)
 	touch $@
 
 # The peers get their own environment: they pin other versions of our dependencies.

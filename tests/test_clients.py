@@ -101,7 +101,7 @@ def test_torchrl_builds_checks_and_plays(observation):
 def test_tianshou_stores_the_infos():
     data, env = pytest.importorskip("tianshou.data"), pytest.importorskip("tianshou.env")
     base = pytest.importorskip("tianshou.algorithm.algorithm_base")
-    envs = env.DummyVectorEnv([lambda: gym.make(PRESET, **LABELLED)] * 2)
+    envs = env.DummyVectorEnv([lambda: gym.make(PRESET, 10, **LABELLED)] * 2)
     policy, buffer = base.RandomActionPolicy(envs.action_space[0]), data.VectorReplayBuffer(400, 2)
     data.Collector(policy, envs, buffer).collect(n_step=200, random=True, reset_before_collect=True)
     stored = buffer.sample(0)[0].info
