@@ -14,6 +14,7 @@ from pfl import DOWN, LEFT, RIGHT, UP
 from pfl.shared_lake_v0 import parallel_env, vector_env
 from tests.support import OBSERVERS, layer_names, stack
 from tests.test_shared_lake import MODES, step
+from tests.user_layers import Switch
 
 
 class FirstWins:
@@ -178,6 +179,26 @@ def test_a_layer_with_modes_must_say_how_it_is_shared(make):
     silent = type("Silent", (Patrol,), {"shared_mode": pfl.Layer.shared_mode})
     with pytest.raises(ValueError, match=r"Silent has modes.*shared_mode"):
         make(stack=silent(pfl.LakeEnv()))
+
+
+@pytest.mark.parametrize(("finished", "last_row"), [("leave", "TTGSa"), ("park", "TTGSF")])
+def test_only_a_parked_agent_goes_on_watching(finished, last_row):
+    envs = vector_env(1, fixed_map=["GSFSFF"], observation="window", finished=finished)
+    envs.reset(seed=0)
+    first = envs.s == 1
+    envs.step(np.full((1, 2), LEFT))[0][:] = 0  # what a caller does to it must not matter
+    seen = envs.step(np.full((1, 2), RIGHT))[0]
+    assert bytes(seen[first][0, 2]).decode() == last_row
+
+
+def test_windows_show_each_agent_the_board_of_its_own_mode():
+    private = type("Private", (Switch,), {"shared_mode": lambda self, lakes, moves: moves.alone})
+    lake = private(pfl.LakeEnv(fixed_map=["FFFFF", "!S|SG"]), gates=0)
+    envs = vector_env(1, stack=pfl.wrappers.WindowObservation(lake, radius=3))
+    envs.reset(seed=0)
+    order = envs.s[0].argsort()
+    seen = envs.step(np.full((1, 2), LEFT))[0][0, order]
+    assert [bytes(window[3]).decode() for window in seen] == ["TTT!S_a", "aS|SGTT"]
 
 
 def test_agents_on_one_tile_can_tell_themselves_apart():

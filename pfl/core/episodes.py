@@ -11,7 +11,7 @@ from pfl.core import batch_checks
 from pfl.core.batch import ALL, Group, LakeBatch
 from pfl.core.generate.prefetch import KEEP, read_options
 from pfl.core.grid import Array
-from pfl.core.luck import SlipSampler, directions_by
+from pfl.core.luck import SlipSampler, directions_drawn
 from pfl.core.scene import Scene, Screen
 from pfl.core.step import Luck
 from pfl.core.view import STOOD, View
@@ -103,7 +103,7 @@ class Episodes:
     def luck(self, group: Group) -> Luck:
         if group.world is self.lakes.world:
             return partial(self.slips.directions, self.generator)
-        return partial(directions_by, self.generator.random(self.state[group.envs].size))
+        return partial(directions_drawn, self.generator)
 
     def tick(self, actions: Array, canonical: Array, rewards: Array) -> Array:
         """Notes a step, and returns the (env,) mask of those that are out of time."""

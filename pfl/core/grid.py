@@ -32,3 +32,10 @@ def neighbours(shape: Shape) -> Array:
 def frozen(array: Array) -> Array:
     array.flags.writeable = False
     return array
+
+
+def headcount(places: Array, size: int) -> Array:
+    """How many agents are at each of `size` places. A quarter of `np.bincount`'s memory."""
+    counts = np.zeros(size, np.uint16)
+    np.add.at(counts, places, np.uint16(1))
+    return counts

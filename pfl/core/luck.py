@@ -19,6 +19,13 @@ def directions_by(uniforms: Array, tables: Tables, places: Array, actions: Array
     return tables.slip.directions(*(array.ravel() for array in moves)).reshape(places.shape)
 
 
+def directions_drawn(
+    generator: np.random.Generator, tables: Tables, places: Array, actions: Array
+) -> Array:
+    """Likewise with a generator bound to it."""
+    return directions_by(generator.random(places.shape), tables, places, actions)
+
+
 class SlipSampler:
     """Looks a direction up by (tile, action, random bin of the unit interval).
 
@@ -36,7 +43,7 @@ class SlipSampler:
     ) -> Array:
         """With a generator bound to it, this is the `luck` of `step`."""
         if tables.slip.varies:
-            return directions_by(generator.random(places.shape), tables, places, actions)
+            return directions_drawn(generator, tables, places, actions)
         if tables.slip is not self._slip:
             self._slip, self._lookup = tables.slip, _direction_table(tables.slip)
             self._cuts = {code: cuts.tolist() for code, cuts in tables.slip.cuts.items()}

@@ -14,6 +14,7 @@ from pfl.core.view import STOOD, TOUCHED
 
 # (tables, places in the flat tables, canonical actions) -> the directions really taken.
 Luck = Callable[[Tables, Array, Array], Array]
+_NOBODY = np.zeros(0, np.intp)
 
 
 class Step(NamedTuple):
@@ -25,7 +26,7 @@ class Step(NamedTuple):
 
 
 def step(
-    tables: Tables, origin: Array, state: Array, actions: Array, luck: Luck, idle: Array
+    tables: Tables, origin: Array, state: Array, actions: Array, luck: Luck, idle: Array = _NOBODY
 ) -> Step:
     """Where each agent's action takes it. Those at the indices `idle` stay, and earn nothing."""
     place = origin + state

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import GOAL, TREE, Array, Shape
+from pfl.core.grid import GOAL, TREE, Array, Shape, headcount
+from pfl.core.lakes import painted
 from pfl.core.limits import MAX_WINDOW_RADIUS
 from pfl.core.scene import Look
 from pfl.core.tables import Tables
@@ -32,7 +33,7 @@ class Company:
         """Whether a playing agent is on each (env, tile), and another on each (viewer,)'s own."""
         envs, count = self.tiles.shape
         places = (self.tiles + np.arange(0, envs * area, area)[:, None]).ravel()
-        players = np.bincount(places.compress(self.playing.ravel()), minlength=envs * area)
+        players = headcount(places.compress(self.playing.ravel()), envs * area)
         viewers = self.envs * count + self.agents
         joined = players.take(places.take(viewers)) > self.playing.take(viewers)
         return (players > 0).reshape(envs, area), joined
@@ -148,12 +149,13 @@ class View:
         places = self._boards * self._area + self.state
         return table.reshape(-1, *table.shape[2:]).take(places, axis=0)
 
-    def window(self, radius: int, of: str = "tiles") -> Any:
+    def window(self, radius: int, of: str = "tiles", others: int | None = None) -> Any:
         """A new (agent, row, col) array: the square within `radius` of each agent.
 
         `of` names what to cut it from: `tiles`, `goals`, `others` or `hidden`. Off the canvas,
         tiles are `T` and masks are False. It is None where that attribute is None. Unlike reading
-        the attribute, it copies no board per agent.
+        the attribute, it copies no board per agent. Among `tiles`, `others` is a code to show
+        where another playing agent is.
         """
         radius = checks.integer("radius", radius, 0, MAX_WINDOW_RADIUS)
         company = self._company
@@ -162,7 +164,11 @@ class View:
             return windows(boards, self.shape, rows, self.state, radius, fill)
 
         if checks.choice("of", of, ("tiles", "goals", "others", "hidden")) == "tiles":
-            return cut(self._tables.tiles, self._boards, TREE)
+            if others is None or company is None:
+                return cut(self._tables.tiles, self._boards, TREE)
+            return self._crowded_window(radius, company, others)
+        if others is not None:
+            raise ValueError(f"others is shown among tiles, and has no effect on {of}")
         if of == "hidden":
             return None if self.hidden is None else cut(self.hidden, np.arange(len(self.state)))
         if of == "goals":
@@ -176,6 +182,19 @@ class View:
         others = cut(occupied, company.envs)
         others[:, radius, radius] = joined
         return others
+
+    def _crowded_window(self, radius: int, company: Company, code: int) -> Array:
+        """Paints the agents once per lake, which saves cutting a second window for each."""
+        tiles, boards = self._tables.tiles, np.zeros(len(company.tiles), np.intp)
+        boards[company.envs] = self._boards
+        if self._tables.modes > 1 and (boards.take(company.envs) != self._boards).any():
+            return painted(self.window(radius), self.window(radius, "others"), code)
+        occupied, joined = company.occupied(self._area)
+        crowded = painted(tiles.reshape(-1, self._area).take(boards, axis=0), occupied, code)
+        cells = windows(crowded, self.shape, company.envs, self.state, radius, TREE)
+        underfoot = tiles.take(self._boards * self._area + self.state)
+        cells[:, radius, radius] = painted(underfoot, joined, code)
+        return cells
 
     def _per_agent(self, table: Array) -> Array:
         return table.reshape(-1, self._area).take(self._boards, axis=0)

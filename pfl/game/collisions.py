@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pfl.core.grid import Array
+from pfl.core.grid import Array, headcount
 
 # For each contested tile, its env and its number of rivals -> the winner's rank among those.
 # Contests come in the order of their first rivals.
@@ -12,35 +12,33 @@ TieBreak = Callable[[Array, Array], Array]
 
 
 def blocked_agents(
-    tiles: Array, targets: Array, playing: Array, roomy: Array, area: int, tie_break: TieBreak
+    here: Array, there: Array, roomy: Array, envs: int, area: int, tie_break: TieBreak
 ) -> Array:
-    """(env, agent) mask of those that must stay although they would move.
+    """(agent,) mask of those that must stay although they would move, among all that are playing.
 
-    `targets` is where each move would end, after slips and warps, and `roomy` says whether that
-    tile holds any number of agents.
+    `here` and `there` are `env * area + tile`, before the move and after its slips and warps.
+    `roomy` says whether the tile there holds any number of agents.
     """
-    envs, agents = tiles.shape
-    first = np.arange(0, envs * area, area)[:, None]
-    here, there = (first + tiles).ravel(), (first + targets).ravel()
-    moving = playing.ravel() & (here != there)
-    blocked = np.zeros(envs * agents, bool)
-    blocked[_swappers(np.flatnonzero(moving), here, there, envs, area)] = True
+    moving = here != there
+    blocked = np.zeros(len(here), bool)
+    blocked[_swappers(moving.nonzero()[0], here, there, envs * area, area)] = True
 
-    claimants = np.flatnonzero(moving & ~blocked & ~roomy.ravel())
-    blocked[_losers(claimants, there, agents, tie_break)] = True
+    claimants = (moving & ~(blocked | roomy)).nonzero()[0]
+    rivals, winners = _contests(claimants, there, envs * area, area, tie_break)
+    blocked[rivals], blocked[winners] = True, False
 
     # Whoever stays keeps their tile, which stops its winner, who keeps theirs, and so on.
     kept = np.zeros(envs * area, bool)
-    kept[here.compress(playing.ravel() & ~moving | blocked)] = True
+    kept[here.compress(~moving | blocked)] = True
     winners = claimants.compress(~blocked.take(claimants))
-    while (stopped := kept.take(there.take(winners))).any():
-        blocked[winners[stopped]] = kept[here[winners[stopped]]] = True
-        winners = winners[~stopped]
-    return blocked.reshape(envs, agents)
+    while len(stopped := winners.compress(hit := kept.take(there.take(winners)))):
+        blocked[stopped] = kept[here.take(stopped)] = True
+        winners = winners.compress(~hit)
+    return blocked
 
 
-def _swappers(movers: Array, here: Array, there: Array, envs: int, area: int) -> Array:
-    left = np.zeros(envs * area, bool)
+def _swappers(movers: Array, here: Array, there: Array, places: int, area: int) -> Array:
+    left = np.zeros(places, bool)
     left[here.take(movers)] = True
     followers = movers.compress(left.take(there.take(movers)))
     if not len(followers):
@@ -50,13 +48,18 @@ def _swappers(movers: Array, here: Array, there: Array, envs: int, area: int) ->
     return followers[moves.take(moves.searchsorted(back), mode="clip") == back]
 
 
-def _losers(claimants: Array, there: Array, agents: int, tie_break: TieBreak) -> Array:
+def _contests(
+    claimants: Array, there: Array, places: int, area: int, tie_break: TieBreak
+) -> tuple[Array, Array]:
+    """All that want a tile which another wants too, and the winners among them."""
     wanted = there.take(claimants)
-    rivals = claimants.compress(np.bincount(wanted).take(wanted) > 1)
+    counts = headcount(wanted, places)
+    rivals = claimants.compress(counts.take(wanted) > 1)
     if not len(rivals):
-        return rivals
+        return rivals, rivals
     rivals = rivals[there[rivals].argsort(kind="stable")]
-    firsts = np.flatnonzero(np.diff(there[rivals], prepend=-1))
-    order = rivals[firsts].argsort()
-    firsts, counts = firsts[order], np.diff(firsts, append=len(rivals))[order]
-    return np.delete(rivals, firsts + tie_break(rivals[firsts] // agents, counts))
+    wanted = there[rivals]
+    firsts = np.concatenate(([True], wanted[1:] != wanted[:-1])).nonzero()[0]
+    firsts = firsts[rivals[firsts].argsort()]
+    ranks = tie_break(wanted[firsts] // area, counts[wanted[firsts]].astype(np.intp))
+    return rivals, rivals[firsts + ranks]

@@ -23,7 +23,7 @@ class Game(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """(env, agent) arrays."""
+    """(env, agent) arrays. The action and direction of an agent that had finished are 0."""
 
     action: Array  # canonical
     direction: Array  # after any slip
@@ -43,45 +43,53 @@ def joint_step(
     luck: Luck,
     tie_break: TieBreak,
 ) -> Outcome:
-    """Pure. Each env plays `lakes[rows[env]]`, and `luck` sees flat (env, agent) arrays."""
+    """Pure. Each env plays `lakes[rows[env]]`. `luck` sees the playing agents only, in order."""
     tables, (before, playing, claimed) = lakes.tables, game
     shape, area = before.shape, tables.area
-    origin = (rows * tables.tiles.shape[1]).repeat(shape[1]).reshape(shape)
-    idle = np.flatnonzero(~playing)
-    alone = step(tables, origin.ravel(), before.ravel(), actions.ravel(), luck, idle)
-    action, direction, state, _, stops = (array.reshape(shape) for array in alone)
-    tile, reached = (before, state) if tables.modes == 1 else (before % area, state % area)
+    # From here on, arrays have one entry per mover: in a large crowd, most have finished.
+    movers = playing.ravel().nonzero()[0]
+    envs, left = movers // shape[1], before.take(movers)
+    origin = rows.take(envs) * tables.tiles.shape[1]
 
-    blocked = np.zeros(shape, bool)
+    def by_slot(values: Array, others: Array | None = None) -> Array:
+        slots = np.zeros(shape, values.dtype) if others is None else others.copy()
+        slots.reshape(-1)[movers] = values
+        return slots
+
+    action, direction, state, _, stops = step(tables, origin, left, actions.take(movers), luck)
+    tile, reached = (left, state) if tables.modes == 1 else (left % area, state % area)
+    blocked = np.zeros(len(movers), bool)
     if rules.blocking and shape[1] > 1:
-        roomy = stops | (tables.tiles.take(origin + state) == START)
-        blocked = blocked_agents(tile, reached, playing, roomy, area, tie_break)
+        roomy, first = stops | (tables.tiles.take(origin + state) == START), envs * area
+        blocked = blocked_agents(first + tile, first + reached, roomy, len(rows), area, tie_break)
     extra: Array | float = 0.0  # pay that is not the tile's
     if tables.blocked_state is None:
-        state = reached = np.where(blocked, before, state)
+        state = reached = np.where(blocked, left, state)
     else:
-        move = 4 * (origin + before) + direction
+        move = 4 * (origin + left) + direction
         state = np.where(blocked, tables.blocked_state.take(move), state)
         reached = state % area
         if tables.move_reward is not None and tables.blocked_reward is not None:
             extra = np.where(
                 blocked, tables.blocked_reward.take(move), tables.move_reward.take(move)
             )
+    after, direction = by_slot(state, before), by_slot(direction)
     if lakes.stack.stateful or lakes.stack.shares_rewards:
-        moves = Moves(
-            before // area, tile, direction, reached, alone=state // area, playing=playing
-        )
+        (mode, tile), (alone, ended_on) = np.divmod(before, area), np.divmod(after, area)
+        moves = Moves(mode, tile, direction, ended_on, alone=alone, playing=playing)
         mode, shared_pay = _together(lakes, rows, moves)
-        state, extra = mode * area + reached, extra + shared_pay
+        after, extra = mode * area + ended_on, extra + shared_pay.take(movers)
+        state = after.take(movers)
 
     arrival = origin + state
-    earned, ends = tables.reward.take(arrival), tables.terminal.take(arrival) & playing
-    wins = (tables.tiles.take(arrival) == GOAL) & playing
+    earned, ends = tables.reward.take(arrival), tables.terminal.take(arrival)
+    wins = tables.tiles.take(arrival) == GOAL
     if claimed is not None and wins.any():
-        goals = np.nonzero(wins)[0] * area + reached[wins]
+        goals = envs[wins] * area + reached[wins]
         earned[wins] = np.where(claimed.take(goals), 0.0, earned[wins] / np.bincount(goals)[goals])
-    reward = rules.paid(np.where(playing, earned + extra, 0.0), playing)
-    return Outcome(action, direction, blocked, state, reward, ends, wins)
+    reward = rules.paid(by_slot(earned + extra), playing)
+    action, blocked, ends, wins = map(by_slot, (action, blocked, ends, wins))
+    return Outcome(action, direction, blocked, after, reward, ends, wins)
 
 
 def _together(lakes: CompiledLakes, rows: Array, moves: Moves) -> tuple[Array, Array]:

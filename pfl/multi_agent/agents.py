@@ -61,19 +61,16 @@ class Agents:
 
     def _move(self, agents: list[int], actions: list[int]) -> list[float]:
         play, playing = self.play, ~np.array([self.done])
-        chosen, uniforms = np.zeros((1, self.count), np.int64), np.zeros(self.count)
+        chosen = np.zeros((1, self.count), np.int64)
         chosen[0, agents] = actions
-        uniforms[playing[0]] = [play.uniform() for _ in range(playing.sum())]
+        uniforms = np.array([play.uniform() for _ in range(playing.sum())])
 
         def tie_break(envs: Array, rivals: Array) -> Array:
             return np.array([int(play.uniform() * count) for count in rivals.tolist()])
 
         claimed = self._claimed_mask() if self.rules.consuming else None
-        game, luck = (
-            Game(np.array([self.positions]), playing, claimed),
-            partial(directions_by, uniforms),
-        )
-        rows = np.array([play.row])
+        game = Game(np.array([self.positions]), playing, claimed)
+        rows, luck = np.array([play.row]), partial(directions_by, uniforms)
         outcome = joint_step(self.rules, play.tables.lakes, rows, game, chosen, luck, tie_break)
         action, direction, blocked, state, reward, ends, wins = (a[0].tolist() for a in outcome)
         for agent in np.flatnonzero(playing).tolist():

@@ -1,10 +1,11 @@
 """The running episodes of many shared lakes."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from pfl.core.batch import Group
+from pfl.core.batch import ALL, Group
 from pfl.core.episodes import Episodes
 from pfl.core.grid import Array
 from pfl.core.scene import Scene
@@ -56,22 +57,31 @@ class SharedEpisodes(Episodes):
         turns = self.generator.random((len(envs), self.rules.agents)).argsort(axis=1) % counts
         return np.take_along_axis(starts, np.take_along_axis(shuffled, turns, axis=1), axis=1)
 
-    def view(self, group: Group) -> View:
-        envs, agents = group.envs, self.rules.agents
-        state, trail = self.state[envs], None
+    def view(self, group: Group, viewers: Any = ALL) -> View:
+        """`viewers` are places among the (env, agent) slots of the group."""
+        state, trail = self.state[group.envs], None
+        envs, agents = (numbers[: state.size][viewers] for numbers in self._viewers)
         if self.trail is not None:
-            trails = self.trail[envs]
-            trail = (trails.repeat(agents, 1) if self.rules.share_fog else trails).reshape(
-                state.size, -1
-            )
+            trail = self.trail[group.envs][envs, 0 if self.rules.share_fog else agents]
         company = Company(
             state if group.world.modes == 1 else state % self._area,
-            self.playing[envs],
-            None if self.claimed is None else self.claimed[envs],
-            *(numbers[: state.size] for numbers in self._viewers),
+            self.playing[group.envs],
+            None if self.claimed is None else self.claimed[group.envs],
+            envs,
+            agents,
         )
-        rows = self.lakes.rows[envs].repeat(agents)
-        return View(group.lakes.tables, rows, state.ravel(), trail, company)
+        rows = self.lakes.rows[group.envs].take(envs)
+        return View(group.lakes.tables, rows, state.ravel()[viewers], trail, company)
+
+    def observe_slots(self, slots: Array) -> Array:
+        """(slot, ...) observations, for some places among all (env, agent) slots."""
+        stack = self.lakes.world.stack
+        if self.lakes.older or self.render_mode == "human" or not stack.observes:
+            return self.observe()[np.divmod(slots, self.rules.agents)]
+        view = self.view(next(self.lakes.groups())[0], slots)
+        if stack.reads_last_step:
+            view.last_action, view.last_reward = (last.take(slots) for last in self.last_step)
+        return stack.observe(view)
 
     def scene(self, env: int) -> Scene:
         claimed = [] if self.claimed is None else np.flatnonzero(self.claimed[env]).tolist()

@@ -24,9 +24,10 @@ from pfl.preset import maps_settings
 class SharedLakes:
     """`num_envs` games of `parallel_env`, with its arguments. Every array is (env, agent, ...).
 
-    A finished agent keeps its slot, and its action is ignored. Each agent is `terminated` or
-    `truncated` once per episode, on the step that `parallel_env` would say so. When a lake's last
-    agent ends, that lake resets in the same step.
+    A finished agent keeps its slot, and its action is ignored. Unless it is parked, the slot goes
+    on holding what it saw last. Each agent is `terminated` or `truncated` once per episode, on the
+    step that `parallel_env` would say so. When a lake's last agent ends, that lake resets in the
+    same step.
 
     `info["playing"]` marks the agents whose next action counts. After a step, `info["_final_obs"]`
     marks the lakes that were reset, and `final_obs`, `final_success`, `final_map_index` and a
@@ -82,7 +83,8 @@ class SharedLakes:
             lakes.use(lakes.world, [picked if given is None else given for given, picked in pairs])
         self._seed_is_open = False
         episodes.reset(seed, options or {}, np.ones(self.num_envs, bool))
-        return episodes.observe(), self._info()
+        self._seen: Array = np.ascontiguousarray(episodes.observe())
+        return self._seen.copy(), self._info()
 
     def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         episodes = self._episodes
@@ -90,7 +92,9 @@ class SharedLakes:
         episodes.check_ready("step()")
         movers = episodes.playing
         rewards, terminated, out_of_time = episodes.move(actions)
-        ended = out_of_time | ~episodes.playing.any(axis=1)
+        ended = np.ones(self.num_envs, bool)  # as `~playing.any(axis=1)`, which is far slower
+        ended[episodes.playing.ravel().nonzero()[0] // self.n_agents] = False
+        ended |= out_of_time
         truncated = movers & out_of_time[:, None]
         if self.rules.parking:
             terminated = ~episodes.playing & ended[:, None]
@@ -98,14 +102,17 @@ class SharedLakes:
         final["final_success"] = episodes.won & ended[:, None]
         final["final_map_index"] = self._per_agent(episodes.lakes.map_index)
         final["_final_obs"] = self._per_agent(ended)
-        if len(envs := np.flatnonzero(ended)):
-            last_seen = episodes.observe(envs)
+        seen = self._seen
+        if self.rules.parking:
+            seen[:] = episodes.observe()
+        else:
+            slots = movers.ravel().nonzero()[0]
+            seen.reshape(-1, *seen.shape[2:])[slots] = episodes.observe_slots(slots)
+        final["final_obs"] = seen.copy()
+        if len(envs := ended.nonzero()[0]):
             episodes.autoreset(envs)
-        observations = episodes.observe()
-        final["final_obs"] = observations.copy()
-        if len(envs):
-            final["final_obs"][envs] = last_seen
-        return observations, rewards, terminated, truncated, final | self._info()
+            seen[envs] = episodes.observe(envs)
+        return seen.copy(), rewards, terminated, truncated, final | self._info()
 
     def render(self) -> tuple[Any, ...]:
         """One picture per lake. A `human` window shows the first."""

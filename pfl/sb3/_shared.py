@@ -23,6 +23,7 @@ def make_shared_vec_env(n_lakes: int = 1, seed: int | None = None, **arguments: 
     that were still playing when time ran out get `TimeLimit.truncated`. The callback
     `SkipIdleSlots` keeps PPO and A2C from learning from idle slots.
     """
+    arguments["finished"] = arguments.get("finished") or "park"  # so that idle slots still watch
     envs = _SharedVecEnv(SharedLakes(checks.integer("n_lakes", n_lakes, 1, MAX_ENVS), **arguments))
     if seed is not None:
         envs.seed(seed)

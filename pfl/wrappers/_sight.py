@@ -18,14 +18,18 @@ class Sight(Layer):
 
     def _seen(self, view: View, what: str, radius: int | None = None) -> Any:
         """An array of `view` less what is hidden: whole, or in the window within `radius`."""
+        values: Array | None = _read(view, what, radius)
+        return None if values is None else self._fogged(view, values, radius)
 
-        def read(name: str) -> Any:
-            return getattr(view, name) if radius is None else view.window(radius, name)
-
-        values: Array | None = read(what)
-        if not self.fog or values is None:
+    def _fogged(self, view: View, values: Array, radius: int | None) -> Array:
+        """Letters with `?` on what is hidden, or a mask without it."""
+        if not self.fog:
             return values
         if view.hidden is None:
             raise ValueError(f"{self.name}(fog=True) needs the FogOfWar layer in the stack")
-        hidden = read("hidden")
-        return painted(values, hidden, UNSEEN) if what == "tiles" else values & ~hidden
+        hidden = _read(view, "hidden", radius)
+        return values & ~hidden if values.dtype == bool else painted(values, hidden, UNSEEN)
+
+
+def _read(view: View, name: str, radius: int | None) -> Any:
+    return getattr(view, name) if radius is None else view.window(radius, name)

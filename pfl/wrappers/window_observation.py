@@ -3,7 +3,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.authoring import MAX_WINDOW_RADIUS, Array, Shape, View, checks, painted
+from pfl.authoring import MAX_WINDOW_RADIUS, Array, Shape, View, checks
 from pfl.wrappers._sight import Sight
 
 
@@ -29,6 +29,4 @@ class WindowObservation(Sight):
         return gym.spaces.Box(0, 127, (2 * self.radius + 1,) * 2, np.uint8)
 
     def observe(self, view: View) -> Array:
-        tiles: Array = self._seen(view, "tiles", self.radius)
-        others = self._seen(view, "others", self.radius)
-        return tiles if others is None else painted(tiles, others, ord("a"))
+        return self._fogged(view, view.window(self.radius, others=ord("a")), self.radius)
