@@ -146,7 +146,7 @@ class Episodes:
     def scene(self, env: int) -> Scene:
         self.check_ready("reading or drawing a lake")
         group = self.lakes.group_of(env)
-        hidden = None if self.trail is None else group.world.stack.hidden(self.view(group))
+        hidden: Any = None if self.trail is None else group.world.stack.hidden(self.view(group))
         states = self.state[env].ravel().tolist()
         actions = [-1] * len(states) if self.last_actions is None else self.last_actions[env].flat
         agents = tuple((s, None if a < 0 else int(a)) for s, a in zip(states, actions, strict=True))

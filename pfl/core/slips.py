@@ -47,7 +47,7 @@ class Slips:
         """
         directions, chances = np.asarray(direction), np.asarray(chance)[..., None, None]
         if directions.dtype.kind not in "iu" or directions.min() < 0 or directions.max() > 3:
-            raise ValueError(f"slip.push needs directions from 0 to 3, got {direction}")
+            raise ValueError(f"slip.push needs directions from 0 to 3, got {direction!r}")
         pushed = chances * _IDENTITY[directions, None]
         for letter in letters:
             self[letter] = (1 - chances) * self._stored(letter) + pushed

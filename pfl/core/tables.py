@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -113,7 +114,8 @@ class Tables:
     def _take(self, rows: Array) -> Tables:
         taken = {name: array.take(rows, axis=0) for name, array in self.arrays().items()}
         slip = self.slip.take(self._boards(rows)) if self.slip.varies else self.slip
-        return Tables(**vars(self) | taken | {"slip": slip})
+        parts: dict[str, Any] = vars(self) | taken | {"slip": slip}
+        return Tables(**parts)
 
     def _boards(self, rows: Array) -> Array:
         return (rows[:, None] * self.modes + np.arange(self.modes)).ravel()

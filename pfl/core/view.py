@@ -179,9 +179,9 @@ class View:
         if company is None:
             return None
         occupied, joined = company.occupied(self._area)
-        others = cut(occupied, company.envs)
-        others[:, radius, radius] = joined
-        return others
+        company_seen = cut(occupied, company.envs)
+        company_seen[:, radius, radius] = joined
+        return company_seen
 
     def _crowded_window(self, radius: int, company: Company, code: int) -> Array:
         """Paints the agents once per lake, which saves cutting a second window for each."""

@@ -108,7 +108,8 @@ def evaluate(
         scores = play(begin, new_player, generator, lakes=len(batch), side_by_side=size)
         best = _success_and_return(partial(best_values, horizon=horizon), _in_reach(lakes.tables))
         parts.append((*scores, *best, lakes.redrawn > 0))
-    success, returns, squares, *rest = map(np.concatenate, zip(*parts, strict=True))
+    columns: Any = map(np.concatenate, zip(*parts, strict=True))
+    success, returns, squares, *rest = columns
     variance = max(squares.mean() - returns.mean() ** 2, 0)
     return Evaluation(
         indices,
@@ -159,7 +160,7 @@ def exact_evaluation(
         scores = _success_and_return(partial(policy_values, policy=table, horizon=horizon), tables)
         best = _success_and_return(partial(best_values, horizon=horizon), tables)
         parts.append((*scores, *best, lakes.redrawn > 0))
-    columns = map(np.concatenate, zip(*parts, strict=True))
+    columns: Any = map(np.concatenate, zip(*parts, strict=True))
     return Evaluation(indices, *columns, exact=True, method="exact")  # type: ignore[misc]
 
 

@@ -82,7 +82,7 @@ def exploitability(
 
 def checked_horizon(env: Any) -> int:
     """The time limit of an env whose game can be solved."""
-    core = getattr(env, "unwrapped", None)
+    core: Any = getattr(env, "unwrapped", None)
     if not isinstance(getattr(core, "rules", None), Rules):
         raise ValueError(f"env must be a shared_lake_v0.parallel_env, got {type(env).__name__}")
     if core is not env:

@@ -1,7 +1,7 @@
 """All that can happen on one shared lake, found by trying each joint move from the starts on."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class JointGraph:
 
     def _edges_from(self, keys: Array) -> Iterator[Edges]:
         """With keys in place of nodes."""
-        possible = self._slips(keys).any(axis=2)  # (key, agent, direction)
+        possible: Any = self._slips(keys).any(axis=2)  # (key, agent, direction)
         allowed = np.ones((len(keys), len(self._joint)), bool)
         for agent, directions in enumerate(self._joint.T):
             allowed &= possible[:, agent].take(directions, axis=1)

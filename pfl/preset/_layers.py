@@ -101,7 +101,7 @@ def checked(given: Mapping[str, Any], fixed: FixedMap | None) -> dict[str, Any]:
 
 def wanted(values: Mapping[str, Any], fixed: FixedMap | None) -> list[type[Layer]]:
     """The layers that `checked` values and the map call for."""
-    reasons = {
+    reasons: dict[Any, Any] = {
         _TERRAINS[values["terrain"]]: True,
         _OBSERVATIONS[values["observation"]]: True,
         w.Sleighs: values["sleigh_pair_count"],

@@ -82,5 +82,5 @@ def _nearest_from_everywhere(goals: Array, shape: Shape) -> Array:
     for lines in (best, best[::-1], best.swapaxes(0, 1), best.swapaxes(0, 1)[::-1]):
         for before, line in pairwise(lines):
             np.minimum(line, before + len(own), out=line)
-    best = best.reshape(len(own), -1)
-    return np.where(best < _NO_GOAL, best % len(own), own).T.astype(np.int32)
+    flat = best.reshape(len(own), -1)
+    return np.where(flat < _NO_GOAL, flat % len(own), own).T.astype(np.int32)

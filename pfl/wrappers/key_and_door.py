@@ -80,7 +80,7 @@ class KeyAndDoor(Layer):
     def place(self, lakes: Lakes, noise: Noise) -> Lakes:
         spots, ice = Spots(lakes, noise), lakes.where("F")
         keyed = lakes.paint(spots.key & ice, "K").paint(spots.doors() & ice, "D")
-        spoilt = spots.keyless() | spots.key & ~ice | spots.by_goal & lakes.where("S")
+        spoilt: Any = spots.keyless() | spots.key & ~ice | spots.by_goal & lakes.where("S")
         return keyed.reject(
             spoilt.any(axis=1),
             "KeyAndDoor found no place for a key that every start reaches before a door; raise "

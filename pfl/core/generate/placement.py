@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -102,7 +103,7 @@ class Placer:
                 verdict.fail(best < self.min_hops, too_near)
         if letters := "".join(other.must_reach for other in in_force.layers):
             fine = reachable_tiles(tables) | self.excused
-            stranded = (placed.where(letters) & ~fine).any(axis=1)
+            stranded: Any = (placed.where(letters) & ~fine).any(axis=1)
             verdict.fail(stranded, f"{layer.name} left a tile of {letters} out of reach; {remedy}")
 
 

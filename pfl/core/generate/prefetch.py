@@ -107,12 +107,12 @@ class Prefetcher:
         elif self._chooser is None:
             if before != KEEP and chosen in (KEEP, before):
                 return
-            stocked = self._stock.item(0) and chosen == before + 1
+            stocked = self._stock.item(0) > 0 and chosen == before + 1
         elif chosen == KEEP and episode % self._chooser.episodes_per_lake:
             self._episodes[0] = episode + 1
             return
         else:
-            stocked = self._stock.item(0) and chosen == KEEP
+            stocked = self._stock.item(0) > 0 and chosen == KEEP
         if not stocked:
             self.advance(_ONLY_ENV, np.array([chosen]))
             return

@@ -141,7 +141,8 @@ def _over_directions(terms: Array) -> Array:
 
 def _values(backup: _Backup, tables: Tables, horizon: int | None) -> Array:
     """(lake, state). Lakes whose values have stopped changing drop out of the sweeps."""
-    result, values = np.zeros(tables.tiles.shape), np.zeros(len(backup.places))
+    result: Array = np.zeros(tables.tiles.shape)
+    values = np.zeros(len(backup.places))
     sweeps = _MAX_SWEEPS if horizon is None else min(horizon, MAX_HORIZON)
     for sweep in range(1, sweeps + 1):
         values, before = backup.earlier(values), values
