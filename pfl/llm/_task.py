@@ -34,6 +34,8 @@ from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS
 from pfl.llm._seeded_boards import seeded_board
 from pfl.preset import ProceduralFrozenLakeEnv
 
+_RULED_LETTERS = frozenset("CM")  # without them, some settings have no effect
+
 
 @dataclass(frozen=True)
 class Task:
@@ -145,7 +147,7 @@ def task_of(given: Mapping[str, Any], tried: set[object] | None = None) -> Task:
         blueprint=_blueprint(given.get("blueprint", {}), board),
     )
     _check_letters(task, set() if tried is None else tried)
-    _check_settings(tuple(settings.items()))
+    _check_settings(tuple(settings.items()), frozenset("".join(board)) & _RULED_LETTERS)
     return task
 
 
@@ -173,8 +175,9 @@ def _check_letters(task: Task, tried: set[object]) -> None:
 
 
 @lru_cache(maxsize=256)
-def _check_settings(settings: tuple[tuple[str, Any], ...]) -> None:
-    ProceduralFrozenLakeEnv(fixed_map=["SG"], **dict(settings))
+def _check_settings(settings: tuple[tuple[str, Any], ...], letters: frozenset[str]) -> None:
+    """On a stand-in board, so that all the rows with these settings cost one env."""
+    ProceduralFrozenLakeEnv(fixed_map=["SG" + "".join(letters)], **dict(settings))
 
 
 def _whole(given: Mapping[str, Any], name: str, default: int, low: int, high: int) -> int:

@@ -71,7 +71,7 @@ def test_blueprints_as_people_save_them(tmp_path, name, content):
     [
         ("a.txt", "SFF\n\nFG\n", "ragged: line 3"),
         ("a.txt", "My lake\nSF\nFG", "line 1 is not one row"),
-        ("a.txt", "SF\nXG", "line 2 has the unknown letter 'X'"),
+        ("a.txt", "SF\nZG", "line 2 has the unknown letter 'Z'"),
         ("a.txt", "S,,F\nF,G", "line 1 has an empty cell"),
         ("a.txt", "#FF\nSFG", "line 1 could be a comment or a row"),
         ("a.csv", '"#","F","F"\n"S","F","G"', "line 1 could be a comment or a row"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -23,10 +24,12 @@ def start(*arguments, file_limit=None):
         stderr=subprocess.STDOUT,
         text=True,
         env=os.environ | {"OMP_NUM_THREADS": "1"},
+        # A test run in the background of a shell would pass on that it ignores Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
 
 
-def stop_when(condition, process, signal):
+def stop_when(condition, process, how):
     """Returns what the process printed."""
     try:
         deadline = time.monotonic() + 300
@@ -34,7 +37,7 @@ def stop_when(condition, process, signal):
             assert process.poll() is None, process.stdout.read()
             assert time.monotonic() < deadline
             time.sleep(0.005)
-        process.send_signal(signal)
+        process.send_signal(how)
         return process.communicate(timeout=120)[0]
     finally:
         process.kill()

@@ -64,7 +64,7 @@ def test_boards_in_a_cell(tmp_path, cell):
         ("a.csv", "id,board,seed\na,SG,1\nb,,2\n", r"line 3: board is empty"),
         ("a.csv", "id,board,max_steps\na,SG,5\nTotal,,5\n", r"line 3: board is empty"),
         ("a.csv", "id,seed,size\na,1,4\nb,2,4\nTotal,3,8\n", r"line 4: 'Total' is a spread"),
-        ("a.csv", "id,board\n#1,SG\n#2,SXG\n", r"line 3: .*unknown letter"),
+        ("a.csv", "id,board\n#1,SG\n#2,SZG\n", r"line 3: .*unknown letter"),
         ("a.jsonl", '{"max_steps": 9}', r"line 1: this is no task"),
         ("a.jsonl", '{"extra_info": {"index": 0}}', r"line 1: this is no task"),
         ("a.jsonl", '{"map_name": "8x8", "seed": 1}', r"line 1: map_name needs is_slippery"),

@@ -83,8 +83,10 @@ class _Trainer(GRPOTrainer):
     def _get_train_sampler(self, dataset: Any = None) -> Any:
         """Replays the shuffles of finished passes, which a checkpoint does not hold."""
         sampler: Any = super()._get_train_sampler(dataset)
-        episodes = self.args.per_device_train_batch_size * self.args.gradient_accumulation_steps
-        for _ in range(self._done * episodes * self.args.world_size // len(sampler)):
+        args: Any = self.args
+        # Each forward pass takes a whole generation batch from the sampler, and uses a part of it.
+        taken = self._done * args.gradient_accumulation_steps * args.generation_batch_size
+        for _ in range(taken // len(sampler)):
             next(iter(sampler))
         return sampler
 
