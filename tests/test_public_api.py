@@ -18,6 +18,11 @@ HANDED_OUT = {
     f"pfl.{name}" for name in ("Lake", "Lakes", "Moves", "Noise", "Scene", "Tables", "View")
 }
 HANDED_OUT |= {"pfl.vector.VectorLakeEnv", "pfl.oracle.Evaluation", "pfl.World"}
+# Their other members are there for pfl's own packages.
+PROMISED = {
+    "World": "settings layers map_seed shape tiles modes states lake",
+    "LakeList": "",
+}
 
 
 def signature(function):
@@ -35,6 +40,7 @@ def members(kind):
     if issubclass(kind, pfl.Layer) and kind is not pfl.Layer:
         return ["planes"] if hasattr(kind, "planes") else []  # the rest are Layer's own hooks
     names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    names &= set(PROMISED[kind.__name__].split()) if kind.__name__ in PROMISED else names
     public = {name: getattr(kind, name, None) for name in sorted(names) if name[0] != "_"}
     return [
         name + (signature(m) if inspect.isfunction(m) or inspect.ismethod(m) else "")

@@ -53,6 +53,9 @@ class Preset(Protocol):
 class World:
     """What a stack is, apart from any episode. Immutable, and equal if built alike.
 
+    Users may rely on `settings`, `layers`, `map_seed`, `shape`, `tiles`, `modes`, `states` and
+    `lake`. The rest is for the envs that are built from it.
+
     Attributes:
         map_seed: The seed of its lakes: the one given, or else the one picked.
         gamma: The discount of `compute_q_table` and of the oracle's expert.
