@@ -5,8 +5,11 @@ import itertools
 import json
 import subprocess
 import sys
+import tempfile
 import time
+import tomllib
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -185,6 +188,17 @@ def scoring_time(side: int) -> float:
     env = make("pfl", width=side, height=side, observation="egocentric")
     pfl.oracle.evaluate(lambda _: 1, make("pfl"))  # so that imports are not counted
     return seconds(lambda: pfl.oracle.evaluate(lambda _: 1, env))
+
+
+def collecting(**options: Any) -> float:
+    """Steps per second written, for a tenth of the manual's dataset."""
+    from pfl.experiments import collect
+
+    lake = tomllib.loads((Path(__file__).parents[1] / "examples" / "in_context.toml").read_text())
+    with tempfile.TemporaryDirectory() as root:
+        write = partial(collect, lake=lake, root=root, progress=False, **options)
+        write("first-v0", steps=10)  # so that imports are not counted
+        return 150_000 / seconds(lambda: write("timed-v0", streams=3, steps=50_000))
 
 
 def games(lakes: int, **settings: Any) -> float:

@@ -78,6 +78,7 @@ GYMNASIUM = "Gymnasium", case("single", package="gymnasium")
 XLAND = "XLand-MiniGrid", peer("xland", count=1024)
 VECTOR = case("vector", count=4096, **MIRRORS)
 NEW_LAKES = case("vector", count=4096, regenerate_on_reset=True, **MIRRORS)
+SCORING = case("scoring", exact=True, **LEARNING)
 WINDOW, EGOCENTRIC = seeing("Window"), seeing("Egocentric")
 
 RATIOS = [
@@ -163,11 +164,19 @@ RATIOS = [
             ("SB3, 16 envs, egocentric, new lakes", LEARNING),
         )
     ),
+    *(
+        Ratio("`oracle.evaluate`, lakes scored for a PPO", SCORING, *other)
+        for other in (
+            ("`evaluate_policy`", case("scoring", exact=False, **LEARNING)),
+            (*released(SCORING), 3),
+        )
+    ),
     Ratio(
-        "`oracle.evaluate`, lakes scored for a PPO",
-        case("scoring", exact=True, **LEARNING),
-        "`evaluate_policy`",
-        case("scoring", exact=False, **LEARNING),
+        "`collect`, steps written as Parquet",
+        case("collecting", format="parquet"),
+        "pfl at 612e005, Minari",
+        released(case("collecting"))[1],
+        10,
     ),
     Ratio("Shared 8×8 lake, 16 agents", case("shared", agents=16, **MIRRORS), *GYMNASIUM, 2),
     *(

@@ -179,7 +179,8 @@ class ScalarLake:
         stack = self.world.stack
         info = stack.lake_info(self._lake or self.lake) if stack.lake_informers else {}
         for name, table in self.tables.infos:
-            info[name] = table[self.origin + state].copy()
+            value = table[self.origin + state]
+            info[name] = value if isinstance(value, np.generic) else value.copy()
         return info
 
     def view(self, states: Array, trails: Any = slice(None), company: Any = None) -> View:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pfl.experiments._recipe import Recipe
-from pfl.oracle import Expert, as_players
+from pfl.oracle import EmitExpertAction, Expert, as_players
 
 BEHAVIOURS = ("random", "expert", "ramp", "lake-ramp")
 _UNIFORMS_AHEAD = 1024
-Guide = Callable[[Any], int]  # an observation -> an action
+Guide = Callable[[Any, dict[str, Any]], int]  # an observation and its info -> an action
 
 
 class Episode(NamedTuple):
@@ -43,9 +43,12 @@ def play_stream(
     reset_seed: int | None = int(generator.integers(2**62))
     uniform = _uniforms(generator).__next__
     named = isinstance(behaviour, str)
-    new_guide = _guides(Expert(env) if named else behaviour, env, uniform)
+    policy = Expert(env) if named else behaviour
+    if isinstance(policy, Expert) and not (named and behaviour == "random"):
+        env = EmitExpertAction(env, policy.gamma)
+    new_guide = _guides(policy, env, uniform)
     every = recipe.episodes_per_lake
-    step, number, map_index, blueprint = 0, 0, None, ""
+    step, number, map_index, blueprint = 0, 0, -1, ""
     while step < steps:
         observation, info = env.reset(seed=reset_seed)
         if core.map_index != map_index:
@@ -60,8 +63,9 @@ def play_stream(
         observations, labels, actions, rewards = [observation], [info["q_star"]], [], []
         guide, is_saved, terminated, truncated = new_guide(), step < saved, False, False
         while not (terminated or truncated):
-            actions.append(guide(observation) if uniform() < guided else int(4 * uniform()))
-            observation, reward, terminated, truncated, info = env.step(actions[-1])
+            action = guide(observation, info) if uniform() < guided else int(4 * uniform())
+            observation, reward, terminated, truncated, info = env.step(action)
+            actions.append(action)
             observations.append(observation)
             labels.append(info["q_star"])
             rewards.append(float(reward))
@@ -70,19 +74,18 @@ def play_stream(
         if is_saved:
             step = min(step, saved)  # a policy with luck of its own does not replay exactly
         else:
-            about = stream, guided if named else math.nan, core.map_index, blueprint
+            about = stream, guided if named else math.nan, map_index, blueprint
             yield Episode(observations, labels, actions, rewards, terminated, truncated, *about)
         number, reset_seed = number + 1, None
 
 
 def _guides(policy: Any, env: Any, uniform: Callable[[], float]) -> Callable[[], Guide]:
     """Gives a guide for each episode, which begins with nothing remembered."""
-    if isinstance(policy, Expert):  # it reads the position from its own env
-        expert = Expert(env, policy.gamma)
-        return lambda: expert
+    if isinstance(policy, Expert):
+        return lambda: lambda seen, info: int(info["expert_action"])
     new_player = as_players(policy, env.observation_space, deterministic=False)
 
-    def act(player: Any, seen: Any) -> int:
+    def act(player: Any, seen: Any, info: dict[str, Any]) -> int:
         chances = player(np.asarray(seen)[None], np.zeros(1, int))[0]
         return int((chances.cumsum()[:3] <= uniform()).sum())
 

@@ -2,6 +2,7 @@
 
 from pfl.oracle._evaluate import evaluate
 from pfl.oracle._evaluation import Evaluation
+from pfl.oracle._expert import EmitExpertAction as EmitExpertAction
 from pfl.oracle._expert import Expert, optimal_actions
 from pfl.oracle._game_scores import game_scores as game_scores
 from pfl.oracle._games import best_response, exploitability, team_optimum

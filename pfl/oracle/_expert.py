@@ -1,5 +1,6 @@
 """Optimal play that also makes progress."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -8,6 +9,8 @@ import numpy as np
 from pfl.core import checks
 from pfl.core.grid import GOAL, Array
 from pfl.core.lake import Lake
+from pfl.core.lakes import Lakes
+from pfl.core.layer import Layer
 from pfl.core.solve.q_star import q_star
 from pfl.core.solve.routes import UNREACHABLE, hops_to
 from pfl.core.tables import Tables
@@ -52,8 +55,27 @@ class Expert:
 
     def _table(self, tables: Tables) -> Array:
         """(lake, canonical state) -> the agent's action."""
-        canonical = progressing_actions(tables, q_star(tables, self.gamma))
-        return tables.by_agent_action(canonical[..., None] == np.arange(4)).argmax(axis=2)
+        return _agent_actions(tables, self.gamma)
+
+
+class EmitExpertAction(Layer):
+    """Puts what an `Expert` would do in `info["expert_action"]`.
+
+    Lakes are made in batches, so on a stream of new ones this is far cheaper than asking one.
+    """
+
+    priority = 90
+
+    def __init__(self, env: gym.Env[Any, Any], gamma: float) -> None:
+        super().__init__(env, gamma=gamma)
+
+    def state_info(self, lakes: Lakes, tables: Tables) -> Mapping[str, Array]:
+        return {"expert_action": _agent_actions(tables, self.gamma)}
+
+
+def _agent_actions(tables: Tables, gamma: float) -> Array:
+    canonical = progressing_actions(tables, q_star(tables, gamma))
+    return tables.by_agent_action(canonical[..., None] == np.arange(4)).argmax(axis=2)
 
 
 def progressing_actions(tables: Tables, q: Array) -> Array:

@@ -17,6 +17,7 @@ RESET_OPTIONS = ("regenerate_map", "map_index")
 KEEP = -1  # in place of a lake number: no reset option chose one
 _STOCK_BATCHES = 16
 _MAX_DEPTH = 256
+_CHEAP_BATCH = 64  # so many lakes cost little more than one
 _ONLY_ENV = np.zeros(1, np.intp)
 
 
@@ -162,7 +163,7 @@ class Prefetcher:
         wanted[drawing] = self._lookahead
         try:
             self._stock_up(wanted)
-            growth = 2 if len(wanted) > 1 else 4
+            growth = 4 if len(wanted) == 1 and self._lookahead < _CHEAP_BATCH else 2
             self._lookahead = min(growth * self._lookahead, self._most_ahead)
         except (RuntimeError, ValueError):
             if self._lookahead == 1:
