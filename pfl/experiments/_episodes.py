@@ -17,12 +17,15 @@ Guide = Callable[[Any, dict[str, Any]], int]  # an observation and its info -> a
 
 
 class Episode(NamedTuple):
-    """Plain lists, as most are too short to be worth arrays. The first two have one entry more."""
+    """Most are too short to be worth arrays, and lists would keep the garbage collector busy.
 
-    observations: list[Any]
-    q_star: list[Any]
-    actions: list[int]
-    rewards: list[float]
+    The first two have one entry more.
+    """
+
+    observations: tuple[Any, ...]
+    q_star: tuple[Any, ...]
+    actions: tuple[int, ...]
+    rewards: tuple[float, ...]
     terminated: bool
     truncated: bool
     stream: int
@@ -38,7 +41,7 @@ def play_stream(
 
     The first `saved` steps are replayed and not given, to get the stream back to where it was.
     """
-    env, generator = recipe.build(), np.random.default_rng([seed, stream])
+    env, generator = recipe.without_unseen_fog().build(), np.random.default_rng([seed, stream])
     core: Any = env.unwrapped
     reset_seed: int | None = int(generator.integers(2**62))
     uniform = _uniforms(generator).__next__
@@ -74,8 +77,9 @@ def play_stream(
         if is_saved:
             step = min(step, saved)  # a policy with luck of its own does not replay exactly
         else:
+            played = tuple(observations), tuple(labels), tuple(actions), tuple(rewards)
             about = stream, guided if named else math.nan, map_index, blueprint
-            yield Episode(observations, labels, actions, rewards, terminated, truncated, *about)
+            yield Episode(*played, terminated, truncated, *about)
         number, reset_seed = number + 1, None
 
 

@@ -60,12 +60,13 @@ class Writer:
         step = np.arange(len(owner)) - (lengths.cumsum() - lengths)[owner]
         before = np.arange(len(owner)) + owner  # its place among the observations
         is_last = step == lengths[owner] - 1
+        fields = dict(zip(Episode._fields, zip(*episodes, strict=True), strict=True))
 
         def joined(field: str, dtype: Any) -> Array:
-            return np.array(list(chain.from_iterable(getattr(e, field) for e in episodes)), dtype)
+            return np.array(list(chain.from_iterable(fields[field])), dtype)
 
         def repeated(field: str) -> Array:
-            return np.array([getattr(episode, field) for episode in episodes])[owner]
+            return np.array(fields[field])[owner]
 
         seen, labels = joined("observations", self._space.dtype), joined("q_star", np.float64)
         columns = {
