@@ -46,7 +46,8 @@ class LakeBatch:
 
     @property
     def map_index(self) -> Array:
-        return np.asarray(map_indices(np.maximum(self.prefetcher.numbers, 0)))
+        numbers = np.maximum(self.prefetcher.numbers, 0)
+        return map_indices(numbers) if self.prefetcher.lists else numbers
 
     def groups(self, envs: Any = ALL) -> Iterator[tuple[Group, Any]]:
         """The groups that hold any of `envs`, cut down to those, and their places among `envs`."""

@@ -19,6 +19,7 @@ from pfl.core.layer import Layer, arguments_of, chain
 from pfl.core.scalar import ScalarLake
 from pfl.core.scene import RENDER_FPS, RENDER_MODES, Scene, Screen
 from pfl.core.tables import Transitions
+from pfl.core.view import STOOD, TOUCHED
 from pfl.core.world import World
 
 
@@ -109,7 +110,9 @@ class LakeEnv(gym.Env[Any, Any]):
             reward, terminated = tables.reward[origin + state], tables.terminal[origin + state]
             if tables.move_reward is not None:
                 reward += tables.move_reward[4 * (origin + before) + direction]
-            play.mark(state, before, direction)
+            if (trail := play.trail) is not None:  # `mark`, whose call would cost a sixth more
+                trail[tables.ahead[before % tables.area * 4 + direction]] |= TOUCHED
+                trail[state % tables.area] = STOOD
         if self._plain:
             return state, reward, terminated, False, {}
         observation, info = self._report(action, reward)

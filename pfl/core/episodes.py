@@ -123,6 +123,8 @@ class Episodes:
 
     def at_states(self, table: str, envs: Any = ALL) -> Array:
         """What one of the (lake, state) tables holds for the agents of `envs`."""
+        if envs is ALL and not self.lakes.older:
+            return getattr(self.lakes.prefetcher.lakes.tables, table).take(self.places(ALL))
 
         def look_up(group: Group) -> Any:
             return getattr(group.lakes.tables, table).take(self.places(group.envs))
@@ -131,7 +133,8 @@ class Episodes:
 
     def places(self, envs: Any) -> Array:
         """Where the agents of `envs` are in the flat tables."""
-        return (self.lakes.origin[envs] + self.state[envs].T).T
+        origin, state = self.lakes.origin[envs], self.state[envs]
+        return origin + state if state.ndim == 1 else origin[:, None] + state
 
     def view(self, group: Group) -> View:
         envs = group.envs

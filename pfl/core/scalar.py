@@ -44,11 +44,18 @@ class FlatTables:
         self.observation, self.action = _flat(tables.observation), _flat(tables.action)
         self.ahead = _flat(neighbours(tables.shape))
         self.move_reward, self.area = _flat(tables.move_reward), len(self.ahead) // 4
-        self.cuts, self.slip_keys = _Cuts(tables.slip), self.tiles
+        self.cuts: Any = [None] * 128  # by `slip_keys`; a list is the quicker, where it will do
+        self.slip_keys = self.tiles
         if tables.slip.varies:
-            boards = tables.tiles.reshape(-1, self.area)
+            self.cuts, boards = _Cuts(tables.slip), tables.tiles.reshape(-1, self.area)
             self.slip_keys = _flat(boards + 128 * np.arange(len(boards))[:, None])
-        self.infos = [(k, v.reshape(-1, *v.shape[2:])) for k, v in lakes.infos.items()]
+        else:
+            for code, cuts in tables.slip.cuts.items():
+                self.cuts[code] = cuts.tolist()
+        self.infos = [
+            (name, table.reshape(-1, *table.shape[2:]), table.ndim > 2 or table.dtype == object)
+            for name, table in lakes.infos.items()
+        ]
         self.starts, self.start_counts = _flat(lakes.starts), _flat(lakes.start_counts)
         self.most_starts = lakes.starts.shape[1]
 
@@ -178,9 +185,9 @@ class ScalarLake:
     def info(self, state: int) -> dict[str, Any]:
         stack = self.world.stack
         info = stack.lake_info(self._lake or self.lake) if stack.lake_informers else {}
-        for name, table in self.tables.infos:
+        for name, table, is_mutable in self.tables.infos:
             value = table[self.origin + state]
-            info[name] = value if isinstance(value, np.generic) else value.copy()
+            info[name] = value.copy() if is_mutable else value
         return info
 
     def view(self, states: Array, trails: Any = slice(None), company: Any = None) -> View:

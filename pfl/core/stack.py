@@ -121,7 +121,11 @@ class Stack:
 
     def clears_trail(self, seeded: bool) -> bool:
         """Whether a reset on the same lake forgets it. A seed must reproduce the observations."""
-        return (seeded and self.observes_hidden) or any(h.forgets_trail for h in self.hiders)
+        return self._forgets_trail or (seeded and self.observes_hidden)
+
+    @cached_property
+    def _forgets_trail(self) -> bool:
+        return any(layer.forgets_trail for layer in self.hiders)
 
     def hidden(self, view: View) -> Array | None:
         masks = [layer.hide(view) for layer in self.hiders]

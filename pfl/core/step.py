@@ -36,12 +36,14 @@ def step(
     place *= 4
     place += direction
     reached = tables.next_state.take(place).astype(np.intp)
-    reached[idle] = state[idle]
+    if idle.size:
+        reached[idle] = state[idle]
     arrival = origin + reached
     reward = tables.reward.take(arrival)
     if tables.move_reward is not None:
         reward += tables.move_reward.take(place)
-    reward[idle] = 0
+    if idle.size:
+        reward[idle] = 0
     return Step(actions, direction, reached, reward, tables.terminal.take(arrival))
 
 

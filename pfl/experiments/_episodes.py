@@ -67,13 +67,14 @@ def play_stream(
         guide, is_saved, terminated, truncated = new_guide(), step < saved, False, False
         while not (terminated or truncated):
             action = guide(observation, info) if uniform() < guided else int(4 * uniform())
-            observation, reward, terminated, truncated, info = env.step(action)
+            # Layers act through the core, and the other wrappers would only count the steps.
+            observation, reward, terminated, _, info = core.step(action)
             actions.append(action)
             observations.append(observation)
             labels.append(info["q_star"])
             rewards.append(float(reward))
             step += 1
-            truncated = truncated or (step == steps and not terminated)
+            truncated = len(actions) == recipe.time_limit or (step == steps and not terminated)
         if is_saved:
             step = min(step, saved)  # a policy with luck of its own does not replay exactly
         else:

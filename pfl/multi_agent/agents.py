@@ -13,7 +13,7 @@ from pfl.core.grid import GOAL, START, Array
 from pfl.core.luck import directions_by
 from pfl.core.scalar import ScalarLake
 from pfl.core.scene import Scene
-from pfl.core.view import Company, View
+from pfl.core.view import STOOD, TOUCHED, Company, View
 from pfl.core.world import World
 from pfl.game.rules import Rules
 from pfl.game.transition import Game, joint_step
@@ -99,11 +99,14 @@ class Agents:
             for agent in blocked_agents(positions, targets, holds_many, play.uniform):
                 targets[agent], directions[agent] = positions[agent], -1
 
-        earned, mark, trails = {}, play.mark, self._trails
+        earned, reward, trail, ahead = {}, tables.reward, play.trail, tables.ahead
         for agent, state in targets.items():
-            mark(state, positions[agent], directions[agent], trails[agent])
+            if trail is not None and directions[agent] >= 0:  # `mark`, without a call per agent
+                first = self._trails[agent] * tables.area
+                trail[first + ahead[4 * positions[agent] + directions[agent]]] |= TOUCHED
+                trail[first + state] = STOOD
             positions[agent], done[agent] = state, terminal[origin + state]
-            earned[agent] = tables.reward[origin + state]
+            earned[agent] = reward[origin + state]
         if rules.consuming:
             arrivals = {agent: state for agent, state in targets.items() if self.won(agent)}
             consume_goals(earned, arrivals, self._claimed)

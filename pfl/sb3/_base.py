@@ -74,9 +74,9 @@ class LakeVecEnv(VecEnv):
         self, slot: int, observation: Any, cut_short: bool, won: bool, map_index: int
     ) -> dict[str, Any]:
         episode = {
-            "r": round(float(self._returns[slot]), 6),
-            "l": int(self._lengths[slot]),
-            "t": round(time.time() - self._began, 6),
+            "r": round(self._returns.item(slot), 6),
+            "l": self._lengths.item(slot),
+            "t": time.time() - self._began,
         }
         self._returns[slot] = self._lengths[slot] = 0
         return {

@@ -53,13 +53,14 @@ class _NativeVecEnv(LakeVecEnv):
         self._returns += rewards
         self._lengths += 1
         dones, infos = terminated | truncated, _per_env(info, self.num_envs)
-        for env in dones.nonzero()[0].tolist():
-            self.reset_infos[env] = infos[env]
-            final = {name: values[env] for name, values in _entries(info["final_info"])}
-            won, lake = self._envs.final_success.item(env), self._envs.final_map_index.item(env)
-            infos[env] = final | self._end_episode(
-                env, info["final_obs"][env], not terminated[env], won, lake
-            )
+        if "final_obs" in info:
+            seen, told = info["final_obs"], _entries(info["final_info"])
+            won, lake = self._envs.final_success.item, self._envs.final_map_index.item
+            for env in dones.nonzero()[0].tolist():
+                self.reset_infos[env], cut = infos[env], not terminated.item(env)
+                infos[env] = self._end_episode(env, seen[env], cut, won(env), lake(env))
+                for name, values in told:
+                    infos[env].setdefault(name, values[env])
         return observations, rewards.astype(np.float32), dones, infos
 
     def get_images(self) -> list[Any]:

@@ -216,7 +216,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
 
     def _final_entries(self, ended: Array) -> dict[str, Any]:
         observations = self._episodes.observe(self._ended)
-        final = np.full(self.num_envs, None, object)
+        final = np.empty(self.num_envs, object)  # full of None
         if observations.ndim > 1:
             observations = np.fromiter(observations, object, len(observations))
         final[self._ended] = observations

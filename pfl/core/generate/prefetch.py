@@ -53,7 +53,7 @@ class Prefetcher:
         self.numbers = np.full(count, KEEP)
         self._stream_keys = np.array(fresh_seeds(count), np.uint64)
         self._episodes = np.zeros(count, np.int64)  # resets since the stream began
-        self._lists: list[LakeList] = []
+        self.lists: list[LakeList] = []  # those that some env draws from, or is still on
         self.use(world, map_seeds)
 
     def use(self, world: World, map_seeds: list[int]) -> None:
@@ -62,8 +62,8 @@ class Prefetcher:
         self.world, self._map_keys = world, seed_keys(map_seeds)
         self.rows = np.zeros(count, np.intp)
         self.stale = self.numbers != KEEP  # envs without a row, until they advance or move
-        self._lists = [old for old in self._lists if old.holds(self.numbers).any()]
-        self._lists += [listed] if listed and listed not in self._lists else []
+        self.lists = [old for old in self.lists if old.holds(self.numbers).any()]
+        self.lists += [listed] if listed and listed not in self.lists else []
         self._stock = np.zeros(count, np.int64)
         self._row_numbers = np.zeros(0, np.int64)
         self._chooser = world.stack.chooser
@@ -145,7 +145,7 @@ class Prefetcher:
 
     def compile(self, world: World, envs: Array, map_keys: Array) -> CompiledLakes:
         """The current lakes of `envs`, as another world has them."""
-        return world.compile(self.numbers[envs], map_keys, self._lists)
+        return world.compile(self.numbers[envs], map_keys, self.lists)
 
     def _turn_rings(self, envs: Array) -> None:
         if len(envs):
@@ -222,5 +222,5 @@ class Prefetcher:
         if len(numbers) > 1:
             _, first, inverse = np.unique(fold(keys, numbers), True, True)
             if len(first) < len(numbers):
-                return self.world.compile(numbers[first], keys[first], self._lists).take(inverse)
-        return self.world.compile(numbers, keys, self._lists)
+                return self.world.compile(numbers[first], keys[first], self.lists).take(inverse)
+        return self.world.compile(numbers, keys, self.lists)
