@@ -37,7 +37,7 @@ class Stack:
         self.letters = CORE_LETTERS + "".join(layer.letters for layer in self.layers)
 
     def having(self, hook: str) -> tuple[Layer, ...]:
-        return tuple(layer for layer in self.layers if layer.implements(hook))
+        return tuple([layer for layer in self.layers if layer.implements(hook)])
 
     @property
     def lake_list(self) -> LakeList | None:
@@ -91,7 +91,8 @@ class Stack:
             )
 
     def without(self, names: Container[str]) -> Stack:
-        return Stack(layer for layer in self.layers if layer.name not in names)
+        kept = [layer for layer in self.layers if layer.name not in names]
+        return self if len(kept) == len(self.layers) else Stack(kept)
 
     def plus(self, new: Layer) -> Stack:
         for old in self.layers:
