@@ -37,7 +37,7 @@ class Stack:
         self.letters = CORE_LETTERS + "".join(layer.letters for layer in self.layers)
 
     def having(self, hook: str) -> tuple[Layer, ...]:
-        return tuple([layer for layer in self.layers if layer.implements(hook)])
+        return tuple(layer for layer in self.layers if layer.implements(hook))
 
     @property
     def lake_list(self) -> LakeList | None:
@@ -122,11 +122,10 @@ class Stack:
 
     def clears_trail(self, seeded: bool) -> bool:
         """Whether a reset on the same lake forgets it. A seed must reproduce the observations."""
-        return self._forgets_trail or (seeded and self.observes_hidden)
-
-    @cached_property
-    def _forgets_trail(self) -> bool:
-        return any(layer.forgets_trail for layer in self.hiders)
+        for layer in self.hiders:  # on every reset, where a generator's cost would show
+            if layer.forgets_trail:
+                return True
+        return seeded and self.observes_hidden
 
     def hidden(self, view: View) -> Array | None:
         masks = [layer.hide(view) for layer in self.hiders]

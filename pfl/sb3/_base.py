@@ -76,7 +76,7 @@ class LakeVecEnv(VecEnv):
         episode = {
             "r": round(self._returns.item(slot), 6),
             "l": self._lengths.item(slot),
-            "t": time.time() - self._began,
+            "t": round(time.time() - self._began, 6),
         }
         self._returns[slot] = self._lengths[slot] = 0
         return {

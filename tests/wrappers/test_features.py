@@ -163,3 +163,14 @@ def test_a_new_lake_is_under_fog_again():
     visits(env, [0, 1, 2, 3])
     env.reset(options={"regenerate_map": True})
     assert "".join(known(env)).replace("?", "") == "S"
+
+
+def test_a_layer_may_begin_to_forget_the_trail_while_running():
+    env = w.FogOfWar(LakeEnv(fixed_map=["SFFG"]))
+    env.reset()
+    env.step(RIGHT)
+    env.reset()
+    assert env.unwrapped.scene().board == ("SF??",)
+    env.forgets_trail = True
+    env.reset()
+    assert env.unwrapped.scene().board == ("S???",)
