@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pfl.llm._baselines import expert_player
-from pfl.llm._task import Task
-from pfl.llm._text_lake import Message, TextLake, checked_options
+from pfl.llm.evaluation._baselines import expert_player
+from pfl.llm.tasks._task import Task
+from pfl.llm.text._lake import Message, TextLake, checked_options
 
 
 def demonstrations(tasks: Iterable[Task], **text: Any) -> Iterator[list[Message]]:

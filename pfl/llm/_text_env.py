@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from pfl.llm._task import Task
-from pfl.llm._text_lake import TEXT_OPTIONS, TextLake
+from pfl.llm.tasks._task import Task
+from pfl.llm.text._lake import TEXT_OPTIONS, TextLake
 from pfl.preset import ProceduralFrozenLakeEnv
 
 

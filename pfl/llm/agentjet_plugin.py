@@ -8,12 +8,12 @@ from typing import Any
 from ajet import AjetTuner, Workflow, WorkflowOutput, WorkflowTask
 
 from pfl._io import values
-from pfl.llm._conversation import Reply
-from pfl.llm._episode import ContextOverflowError, play_episode
-from pfl.llm._games import sample_seed
-from pfl.llm._task import Task
-from pfl.llm._task_sets import make_tasks
-from pfl.llm._text_lake import Message, TextLake
+from pfl.llm.evaluation._games import sample_seed
+from pfl.llm.tasks._sets import make_tasks
+from pfl.llm.tasks._task import Task
+from pfl.llm.text._conversation import Reply
+from pfl.llm.text._episode import ContextOverflowError, play_episode
+from pfl.llm.text._lake import Message, TextLake
 
 __all__ = ["FrozenLakeWorkflow"]
 

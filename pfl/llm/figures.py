@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from pfl.llm._walkers import WALKERS
+from pfl.llm.tasks._walkers import WALKERS
 
 Summary = Mapping[str, Any]
 Table = list[list[str]]  # The first row is the header.

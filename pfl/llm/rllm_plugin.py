@@ -15,13 +15,13 @@ from rllm.workflows.workflow import TerminationReason
 from pfl._io import values
 from pfl._io.atomic import write_text
 from pfl.core.grid import ACTION_NAMES
-from pfl.llm._conversation import Message, Reply
-from pfl.llm._episode import OVERFLOW, play_episode
-from pfl.llm._games import sample_seed
-from pfl.llm._openai_agent import OpenAIAgent
-from pfl.llm._task import Task
-from pfl.llm._task_files import read_tasks, table_rows
-from pfl.llm._text_lake import TextLake, checked_options
+from pfl.llm.evaluation._games import sample_seed
+from pfl.llm.evaluation._openai_agent import OpenAIAgent
+from pfl.llm.tasks._files import read_tasks, table_rows
+from pfl.llm.tasks._task import Task
+from pfl.llm.text._conversation import Message, Reply
+from pfl.llm.text._episode import OVERFLOW, play_episode
+from pfl.llm.text._lake import TextLake, checked_options
 
 __all__ = ["evaluator", "flow", "make_flow", "register_dataset"]
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from pfl.llm import compare, evaluate, make_tasks, read_tasks
-from pfl.llm._comparison import paired_interval, sign_flip_test
+from pfl.llm.evaluation._comparison import paired_interval, sign_flip_test
 from tests.llm.processes import whole_lines
 from tests.llm.test_report import Page
 from tests.support import FIXTURES

@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 
 import pfl
 from pfl.llm import Task, TextLake, evaluate, make_tasks, parse_action, read_tasks, write_tasks
-from pfl.llm._baselines import expert_player
+from pfl.llm.evaluation._baselines import expert_player
 from tests.llm.processes import whole_lines
 from tests.support import FIXTURES
 

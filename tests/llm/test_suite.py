@@ -6,8 +6,8 @@ from itertools import islice
 import pytest
 
 from pfl.llm import baseline_success, read_tasks, suite_tasks, suite_training_tasks
-from pfl.llm._evaluation import fingerprint
-from pfl.llm._suite import draw_tier, upright
+from pfl.llm.evaluation._run import fingerprint
+from pfl.llm.tasks._suite import draw_tier, upright
 
 SUITE = suite_tasks()
 PINNED = {

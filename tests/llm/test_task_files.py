@@ -151,17 +151,17 @@ def test_an_oversized_table_is_refused(tmp_path, text, message):
 
 
 def test_short_rows_cannot_stand_for_any_number_of_tiles(tmp_path, monkeypatch):
-    monkeypatch.setattr("pfl.llm._task_files.MAX_FILE_TILES", 200)
+    monkeypatch.setattr("pfl.llm.tasks._files.MAX_FILE_TILES", 200)
     with pytest.raises(ValueError, match="line 4: .* 200 tiles"):
         read(tmp_path, "a.csv", "size\n10\n10\n10\n")
 
 
 def test_row_and_size_limits(task_file, tasks, monkeypatch):
-    monkeypatch.setattr("pfl.llm._task_files.MAX_TASKS", 5)
+    monkeypatch.setattr("pfl.llm.tasks._files.MAX_TASKS", 5)
     assert read_tasks(task_file, 5) == tasks[:5]
     with pytest.raises(ValueError, match="limit of 5 tasks"):
         read_tasks(task_file)
-    monkeypatch.setattr("pfl.llm._task_files.MAX_FILE_BYTES", 100)
+    monkeypatch.setattr("pfl.llm.tasks._files.MAX_FILE_BYTES", 100)
     with pytest.raises(ValueError, match="write fewer"):
         write_tasks(tasks, task_file.with_name("big.jsonl"))
 

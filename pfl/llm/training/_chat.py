@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from pfl.llm._text_lake import Message
+from pfl.llm.text._lake import Message
 
 Conversation = tuple[tuple[str, str], ...]  # (role, content), and so hashable
 

@@ -15,8 +15,8 @@ import torch
 
 from pfl.core.grid import ACTION_NAMES, Array
 from pfl.core.wrapped import core_of
-from pfl.llm._task import Task
-from pfl.llm._text_lake import TextLake
+from pfl.llm.tasks._task import Task
+from pfl.llm.text._lake import TextLake
 from pfl.llm.training._chat import Conversation, conversation_of
 from pfl.llm.training._lanes import Play, play_all
 from pfl.llm.training._policy import Policy

@@ -8,7 +8,7 @@ from typing import Any
 
 from pfl.core import checks
 from pfl.llm._limits import MAX_TASKS
-from pfl.llm._text_lake import checked_options
+from pfl.llm.text._lake import checked_options
 
 TINY = "tiny"
 

@@ -4,9 +4,9 @@ import warnings
 import zlib
 from pathlib import Path
 
-from pfl.llm._task import Task
-from pfl.llm._task_files import SUFFIXES, read_tasks
-from pfl.llm._task_sets import make_tasks
+from pfl.llm.tasks._files import SUFFIXES, read_tasks
+from pfl.llm.tasks._sets import make_tasks
+from pfl.llm.tasks._task import Task
 from pfl.llm.training._config import TrainConfig
 
 _MADE_TASKS = 4000

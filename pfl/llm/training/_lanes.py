@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
-from pfl.llm._task import Task
-from pfl.llm._text_lake import TextLake
+from pfl.llm.tasks._task import Task
+from pfl.llm.text._lake import TextLake
 
 
 @dataclass(eq=False)

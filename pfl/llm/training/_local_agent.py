@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from pfl.core import checks
-from pfl.llm._episode import AgentUnavailableError
-from pfl.llm._text_lake import Message
+from pfl.llm.text._episode import AgentUnavailableError
+from pfl.llm.text._lake import Message
 from pfl.llm.training._chat import conversation_of
 from pfl.llm.training._models import chosen_dtype, load_model, read_card, trained_folder
 from pfl.llm.training._packing import Tokens

@@ -14,8 +14,8 @@ from accelerate.utils import gather_object
 
 from pfl._io.atomic import write_text
 from pfl._io.journal import Journal
-from pfl.llm._task import Task
-from pfl.llm._text_lake import TextLake
+from pfl.llm.tasks._task import Task
+from pfl.llm.text._lake import TextLake
 from pfl.llm.training._chat import conversation_of
 from pfl.llm.training._lanes import Play, play_all
 from pfl.llm.training._plot import save_plot

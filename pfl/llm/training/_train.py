@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 from pfl._io.atomic import naming, write_json
 from pfl._io.runs import MANIFEST, read_versioned, run_folder
 from pfl.llm import baseline_success
-from pfl.llm._evaluation import fingerprint
+from pfl.llm.evaluation._run import fingerprint
 from pfl.llm.training import _compact, _loop, _models, _trl, _warm_start
 from pfl.llm.training._config import IMPLIED_BY_VERSION_1, TINY, TrainConfig, resolved
 from pfl.llm.training._data import load_tasks

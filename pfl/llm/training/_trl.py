@@ -14,7 +14,7 @@ from peft import load_peft_weights, set_peft_model_state_dict
 from transformers import PrinterCallback, TrainerCallback
 from trl.trainer.grpo_trainer import GRPOTrainer
 
-from pfl.llm._text_lake import TextLake
+from pfl.llm.text._lake import TextLake
 from pfl.llm.training._chat import conversation_of
 from pfl.llm.training._lanes import Play, play_all
 from pfl.llm.training._logits import logits_at

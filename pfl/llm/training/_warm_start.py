@@ -3,7 +3,7 @@
 import torch
 
 from pfl.llm._demonstrations import expert_turns
-from pfl.llm._text_lake import TextLake
+from pfl.llm.text._lake import TextLake
 from pfl.llm.training._chat import conversation_of
 from pfl.llm.training._packing import Tokens
 from pfl.llm.training._run import Run

@@ -13,12 +13,12 @@ from pfl.core.env import LakeEnv
 from pfl.core.grid import GOAL, Array
 from pfl.core.lake import Lake
 from pfl.core.wrapped import core_of, time_limit
-from pfl.llm import _picture, _prompt
-from pfl.llm._conversation import Conversation, Reply, call_of_move, move_calls, move_tool
-from pfl.llm._conversation import Message as Message
 from pfl.llm._limits import MAX_REPLY_LENGTH, MAX_TASK_STEPS, MAX_TURNS
-from pfl.llm._replies import READING_RULES, REPLY_FORMATS, format_reply
-from pfl.llm._turn import Turn, read_reply, storable
+from pfl.llm.text import _picture, _prompt
+from pfl.llm.text._conversation import Conversation, Reply, call_of_move, move_calls, move_tool
+from pfl.llm.text._conversation import Message as Message
+from pfl.llm.text._replies import READING_RULES, REPLY_FORMATS, format_reply
+from pfl.llm.text._turn import Turn, read_reply, storable
 
 _REGRET_NOISE = 1e-9  # Smaller differences in Q* are rounding.
 

@@ -9,7 +9,7 @@ from typing import Any
 from pfl._io.atomic import replacing
 from pfl._io.journal import Journal
 from pfl._io.runs import MANIFEST, read_versioned, run_folder
-from pfl.llm._episode import AGENT_ERROR
+from pfl.llm.text._episode import AGENT_ERROR
 
 Row = dict[str, Any]  # one episode
 Key = tuple[int, int]  # (task index, sample)

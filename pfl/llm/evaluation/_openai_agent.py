@@ -14,9 +14,9 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pfl._io.extras import require
 from pfl.core import checks
-from pfl.llm._conversation import Message, Reply
-from pfl.llm._episode import AgentUnavailableError, ContextOverflowError
 from pfl.llm._limits import MAX_RETRIES
+from pfl.llm.text._conversation import Message, Reply
+from pfl.llm.text._episode import AgentUnavailableError, ContextOverflowError
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState

@@ -12,9 +12,9 @@ import numpy as np
 from pfl._io.atomic import check_free
 from pfl._io.runs import changes
 from pfl.llm import figures
-from pfl.llm._report import write_page
-from pfl.llm._results import Key, Results, Row, failed, key_of
-from pfl.llm._summary import Z_95, summarize
+from pfl.llm.evaluation._report import write_page
+from pfl.llm.evaluation._results import Key, Results, Row, failed, key_of
+from pfl.llm.evaluation._summary import Z_95, summarize
 
 Folder = str | os.PathLike[str]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from pfl.core.grid import ACTION_NAMES
-from pfl.llm._replies import without_thoughts
+from pfl.llm.text._replies import without_thoughts
 
 Message = dict[str, Any]
 

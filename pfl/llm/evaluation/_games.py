@@ -11,14 +11,14 @@ import numpy as np
 
 from pfl.core.layer import Layer, chain
 from pfl.core.wrapped import core_of
-from pfl.llm._baselines import BASELINES
-from pfl.llm._conversation import Message
-from pfl.llm._episode import Agent, play_episode
-from pfl.llm._replies import format_reply
-from pfl.llm._results import VERSION, Results, Row
-from pfl.llm._task import Task, shortest_route
-from pfl.llm._text_lake import TextLake
-from pfl.llm._walkers import WALKERS, success
+from pfl.llm.evaluation._baselines import BASELINES
+from pfl.llm.evaluation._results import VERSION, Results, Row
+from pfl.llm.tasks._task import Task, shortest_route
+from pfl.llm.tasks._walkers import WALKERS, success
+from pfl.llm.text._conversation import Message
+from pfl.llm.text._episode import Agent, play_episode
+from pfl.llm.text._lake import TextLake
+from pfl.llm.text._replies import format_reply
 
 Wrap = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]
 

@@ -10,7 +10,7 @@ from pfl.core.grid import GOAL, Array, neighbours
 from pfl.core.solve.horizon import at_starts, best_values, paying_for_goals, policy_values
 from pfl.core.tables import Tables
 from pfl.core.wrapped import core_of
-from pfl.llm._task import Task
+from pfl.llm.tasks._task import Task
 
 WALKERS = ("random", "blind_walker", "one_tile_walker")
 

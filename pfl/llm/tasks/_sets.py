@@ -11,9 +11,9 @@ from pfl.core.grid import Shape
 from pfl.core.lake import Lake
 from pfl.core.solve.routes import start_hops
 from pfl.core.wrapped import core_of
-from pfl.llm._columns import LAYER_SETTINGS
 from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS, MAX_TASKS
-from pfl.llm._task import Task
+from pfl.llm.tasks._columns import LAYER_SETTINGS
+from pfl.llm.tasks._task import Task
 from pfl.preset import ProceduralFrozenLakeEnv
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -9,10 +9,10 @@ import numpy as np
 from pfl import oracle
 from pfl.core.solve.horizon import best_action_values, paying_for_goals
 from pfl.core.wrapped import core_of
-from pfl.llm._conversation import Reply, call_of_move
-from pfl.llm._replies import format_reply
-from pfl.llm._text_lake import TextLake
-from pfl.llm._walkers import walker_policy
+from pfl.llm.tasks._walkers import walker_policy
+from pfl.llm.text._conversation import Reply, call_of_move
+from pfl.llm.text._lake import TextLake
+from pfl.llm.text._replies import format_reply
 
 Player = Callable[[], str]
 _TIE = 1e-12

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from statistics import NormalDist, fmean
 from typing import Any
 
-from pfl.llm._conversation import FAULTS
-from pfl.llm._episode import AGENT_ERROR, TERMINATE_REASONS
-from pfl.llm._walkers import WALKERS
+from pfl.llm.tasks._walkers import WALKERS
+from pfl.llm.text._conversation import FAULTS
+from pfl.llm.text._episode import AGENT_ERROR, TERMINATE_REASONS
 
 SUMMARY_VERSION = 2
 Z_95 = NormalDist().inv_cdf(0.975)

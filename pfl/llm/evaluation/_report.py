@@ -10,7 +10,7 @@ from typing import Any
 from pfl._io.atomic import replacing
 from pfl.core.grid import ACTION_NAMES
 from pfl.llm import figures
-from pfl.llm._results import Row
+from pfl.llm.evaluation._results import Row
 
 
 def write_report(
@@ -35,7 +35,9 @@ def write_page(
     episodes: Iterable[tuple[str, int, Row]],
 ) -> None:
     """`episodes` gives (outcome, player's number, row), and need never be in memory together."""
-    template = resources.files("pfl.llm").joinpath("report.html").read_text(encoding="utf-8")
+    template = (
+        resources.files("pfl.llm.evaluation").joinpath("report.html").read_text(encoding="utf-8")
+    )
     head, tail = template.split("<!-- DATA -->")
     run = {"players": players, "tables": tables, "directions": ACTION_NAMES}
     with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:

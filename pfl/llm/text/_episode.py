@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from pfl.core.grid import ACTION_NAMES
-from pfl.llm._conversation import Message
-from pfl.llm._text_lake import TextLake
-from pfl.llm._turn import Turn
+from pfl.llm.text._conversation import Message
+from pfl.llm.text._lake import TextLake
+from pfl.llm.text._turn import Turn
 
 Agent = Callable[[list[Message]], Awaitable[str | None]]
 

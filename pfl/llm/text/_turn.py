@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from pfl.llm._conversation import Reply, move_calls
 from pfl.llm._limits import MAX_REPLY_LENGTH
-from pfl.llm._replies import answers_in
+from pfl.llm.text._conversation import Reply, move_calls
+from pfl.llm.text._replies import answers_in
 
 
 @dataclass(frozen=True)

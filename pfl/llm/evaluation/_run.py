@@ -14,15 +14,15 @@ from typing import Any
 from pfl._io.atomic import write_json
 from pfl.core import checks
 from pfl.core.wrapped import core_of
-from pfl.llm._baselines import BASELINES
-from pfl.llm._episode import Agent, AgentUnavailableError
-from pfl.llm._games import Games, Wrap
 from pfl.llm._limits import MAX_EPISODES
-from pfl.llm._report import write_report
-from pfl.llm._results import Key, Results, Row
-from pfl.llm._summary import summarize
-from pfl.llm._task import Task
-from pfl.llm._text_lake import checked_options
+from pfl.llm.evaluation._baselines import BASELINES
+from pfl.llm.evaluation._games import Games, Wrap
+from pfl.llm.evaluation._report import write_report
+from pfl.llm.evaluation._results import Key, Results, Row
+from pfl.llm.evaluation._summary import summarize
+from pfl.llm.tasks._task import Task
+from pfl.llm.text._episode import Agent, AgentUnavailableError
+from pfl.llm.text._lake import checked_options
 
 Progress = Callable[[int, int], None]
 

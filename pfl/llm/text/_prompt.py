@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pfl.core.grid import DOWN, HIDDEN, LEFT, RIGHT, UP
 from pfl.core.lake import Lake
 from pfl.core.scene import Scene
-from pfl.llm._picture import RESERVED, VIEWS, symbol
-from pfl.llm._replies import format_reply
+from pfl.llm.text._picture import RESERVED, VIEWS, symbol
+from pfl.llm.text._replies import format_reply
 
 STUCK_NOTE = "Your last move left you where you were."
 ENDINGS = {

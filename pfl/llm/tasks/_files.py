@@ -18,15 +18,15 @@ from pfl._io.extras import require
 from pfl._io.text import read_text
 from pfl.core import checks
 from pfl.core.limits import MAX_FILE_BYTES
-from pfl.llm._columns import (
+from pfl.llm._limits import MAX_COLUMNS, MAX_CSV_ROW, MAX_FILE_LINES, MAX_FILE_TILES, MAX_TASKS
+from pfl.llm.tasks._columns import (
     DEFINING_COLUMNS,
     LAKE_COLUMNS,
     NEW_SETTINGS,
     filled_columns,
     ignored_rules,
 )
-from pfl.llm._limits import MAX_COLUMNS, MAX_CSV_ROW, MAX_FILE_LINES, MAX_FILE_TILES, MAX_TASKS
-from pfl.llm._task import Task, task_of
+from pfl.llm.tasks._task import Task, task_of
 
 Rows = Iterator[tuple[str, Any]]  # (where in the file, row)
 

@@ -17,8 +17,8 @@ from pfl.core.solve.routes import hops_to, hops_to_goal, start_hops
 from pfl.core.tables import Tables
 from pfl.core.wrapped import core_of
 from pfl.llm._limits import MAX_SEED, MAX_SUITE_TRAINING
-from pfl.llm._task import Task
-from pfl.llm._walkers import success
+from pfl.llm.tasks._task import Task
+from pfl.llm.tasks._walkers import success
 from pfl.preset import ProceduralFrozenLakeEnv
 
 SUITE_VERSION = 1
@@ -40,7 +40,7 @@ def suite_tasks() -> dict[str, list[Task]]:
 
     They ship with the package, and a version of the suite never changes.
     """
-    frozen = resources.files("pfl.llm").joinpath(f"suite_v{SUITE_VERSION}.jsonl")
+    frozen = resources.files("pfl.llm.tasks").joinpath(f"suite_v{SUITE_VERSION}.jsonl")
     tiers: dict[str, list[Task]] = {name: [] for name in TIERS}
     for row in map(json.loads, frozen.read_text(encoding="utf-8").splitlines()):
         tiers[row["task_id"].split("-")[1]].append(Task.from_row(row))

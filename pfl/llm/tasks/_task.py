@@ -22,7 +22,8 @@ from pfl.core.env import LakeEnv
 from pfl.core.grid import ACTION_NAMES, CORE_LETTERS
 from pfl.core.solve.routes import UNREACHABLE, hops_to_goal
 from pfl.core.wrapped import core_of
-from pfl.llm._columns import (
+from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS
+from pfl.llm.tasks._columns import (
     check_other_boards,
     check_placed,
     filled_columns,
@@ -30,8 +31,7 @@ from pfl.llm._columns import (
     settings_in,
     version_for,
 )
-from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS
-from pfl.llm._seeded_boards import seeded_board
+from pfl.llm.tasks._seeded_boards import seeded_board
 from pfl.preset import ProceduralFrozenLakeEnv
 
 _RULED_LETTERS = frozenset("CM")  # without them, some settings have no effect

@@ -1,0 +1,1 @@
+"""Agents, and evaluating them: running, storing, summing up and comparing."""

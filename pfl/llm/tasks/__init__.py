@@ -1,0 +1,1 @@
+"""Tasks: their rows and files, generated sets, and the frozen suite."""
