@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pfl._io.atomic import PARTIAL_PREFIX, naming, write_json
+from pfl._io.migrations import CANNOT_GO_ON, upgraded
 
 MANIFEST, LOCK = "run.json", ".pfl.lock"
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -36,8 +37,10 @@ def run_folder(
     """
     manifest = folder / MANIFEST
     with locked(folder):
-        if manifest.exists() and changes(_settings(manifest, kind, version), as_recorded(settings)):
-            _clear_if_unused(folder, scrap)
+        if manifest.exists():
+            stored = _manifest(manifest, kind, version)
+            if CANNOT_GO_ON in stored or changes(stored["settings"], as_recorded(settings)):
+                _clear_if_unused(folder, scrap)
         resumed = claim_folder(folder, kind, version, settings, notes)
         try:
             yield resumed
@@ -102,7 +105,7 @@ def claim_folder(
         record = {"format": kind, "version": version, "settings": settings}
         write_json(manifest, record | as_recorded(notes or {}))
         return False
-    if changed := changes(_settings(manifest, kind, version), settings):
+    if changed := changes(_manifest(manifest, kind, version)["settings"], settings):
         raise ValueError(
             f"{folder} holds a run with other settings ({'; '.join(changed)}). "
             "Repeat its settings to resume it, or choose a new folder"
@@ -110,8 +113,17 @@ def claim_folder(
     return True
 
 
+def check_can_go_on(folder: Path, kind: str, version: int) -> None:
+    """Call this before adding to a run. A migration may have found that it would mix meanings."""
+    if reason := read_versioned(folder / MANIFEST, kind, version).get(CANNOT_GO_ON):
+        raise ValueError(
+            f"{folder} was begun by an older pfl and cannot go on, as {reason}. "
+            "It is left as it is; choose a new folder"
+        )
+
+
 def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Reads one of our JSON files, of `version` or older."""
+    """Reads one of our JSON files, and brings an older one up to `version`."""
     try:
         record = json.loads(path.read_bytes())
     except ValueError as error:
@@ -120,7 +132,7 @@ def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
         raise ValueError(f"{path} is not a {kind} file")
     if not isinstance(record.get("version"), int) or record["version"] > version:
         raise ValueError(f"{path} has version {record.get('version')}; upgrade pfl to read it")
-    return record
+    return upgraded(record, path, kind, version)
 
 
 def as_recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,10 +152,11 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return found
 
 
-def _settings(manifest: Path, kind: str, version: int) -> dict[str, Any]:
-    if not isinstance(settings := read_versioned(manifest, kind, version).get("settings"), dict):
-        raise ValueError(f"{manifest} is damaged: it has no settings")
-    return settings
+def _manifest(path: Path, kind: str, version: int) -> dict[str, Any]:
+    record = read_versioned(path, kind, version)
+    if not isinstance(record.get("settings"), dict):
+        raise ValueError(f"{path} is damaged: it has no settings")
+    return record
 
 
 def _is_transient(path: Path) -> bool:

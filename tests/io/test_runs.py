@@ -9,7 +9,8 @@ import time
 import filelock
 import pytest
 
-from pfl._io.runs import claim_folder, locked, run_folder
+from pfl._io.migrations import CANNOT_GO_ON, Format
+from pfl._io.runs import check_can_go_on, claim_folder, locked, read_versioned, run_folder
 from tests.support import ROOT
 
 
@@ -40,6 +41,7 @@ def test_a_folder_resumes_only_its_own_run(tmp_path):
         claim_folder(tmp_path, "kind", 2, {})
 
 
+@pytest.mark.slow
 def test_a_job_keeps_others_out_until_it_is_killed(tmp_path):
     job = (
         "import pathlib, sys; from pfl._io.runs import run_folder\n"
@@ -132,3 +134,45 @@ def test_a_run_on_read_only_storage_opens(tmp_path, monkeypatch):
         run(tmp_path)
     monkeypatch.setattr(os, "access", lambda path, mode: False)
     assert run(tmp_path)
+
+
+AGED = Format("aged", 3)
+
+
+@AGED.step_from(1)
+def _rename_the_side(record, path):
+    return record | {"settings": {"width": record["settings"]["side"]}}
+
+
+@AGED.step_from(2)
+def _forbid_wide_lakes(record, path):
+    return record | (
+        {CANNOT_GO_ON: "wide lakes changed"} if record["settings"]["width"] > 8 else {}
+    )
+
+
+@pytest.mark.parametrize(("version", "name"), [(1, "side"), (2, "width")])
+def test_an_old_run_opens_through_each_step_and_is_left_whole(tmp_path, version, name):
+    for width in (8, 9):
+        claim_folder(folder := tmp_path / str(width), "aged", version, {name: width})
+        (folder / "result").touch()
+        stored = (folder / "run.json").read_bytes()
+        with run_folder(folder, *AGED, {"width": width}) as resumed:
+            assert resumed
+        assert (folder / "run.json").read_bytes() == stored
+    check_can_go_on(tmp_path / "8", *AGED)
+    with pytest.raises(ValueError, match="cannot go on, as wide lakes changed"):
+        check_can_go_on(tmp_path / "9", *AGED)
+
+
+def test_an_old_run_without_a_result_starts_over(tmp_path):
+    claim_folder(tmp_path, "aged", 2, {"width": 9})
+    with run_folder(tmp_path, *AGED, {"width": 9}) as resumed:
+        assert not resumed
+        check_can_go_on(tmp_path, *AGED)
+
+
+def test_an_old_manifest_that_lacks_an_entry_is_called_damaged(tmp_path):
+    claim_folder(tmp_path, "aged", 1, {})
+    with pytest.raises(ValueError, match="run.json is damaged.*side"):
+        read_versioned(tmp_path / "run.json", *AGED)
