@@ -1,9 +1,9 @@
 """Baselines, paired ablations and labelled datasets. Each job resumes where it was stopped."""
 
-from pfl.experiments._ablate import ablate
-from pfl.experiments._blueprints import episode_blueprint
-from pfl.experiments._collect import collect
-from pfl.experiments._shared_scores import evaluate_shared
-from pfl.experiments._train import load_model, train
+from pfl.experiments.datasets._blueprints import episode_blueprint
+from pfl.experiments.datasets._collect import collect
+from pfl.experiments.study._ablate import ablate
+from pfl.experiments.train._shared_scores import evaluate_shared
+from pfl.experiments.train._train import load_model, train
 
 __all__ = ["ablate", "collect", "episode_blueprint", "evaluate_shared", "load_model", "train"]

@@ -10,7 +10,6 @@ from typing import Any
 
 from pfl._io.atomic import write_json
 from pfl._io.runs import MANIFEST, read_versioned, run_folder
-from pfl.experiments._algorithms import DEFAULTS, NEWEST_DEFAULTS
 from pfl.experiments._fingerprint import Fingerprint
 
 
@@ -42,16 +41,6 @@ def claimed(
             else:  # stopped before its first result, so the old code made nothing
                 write_json(folder / MANIFEST, {**record, **notes, "version": form[1]})
         yield
-
-
-def recorded_defaults(folder: Path, form: tuple[str, int]) -> int:
-    """The edition of the defaults that a folder began with."""
-    if not (folder / MANIFEST).is_file():
-        return NEWEST_DEFAULTS
-    edition = read_versioned(folder / MANIFEST, *form).get("defaults", 1)
-    if edition not in tuple(DEFAULTS):
-        raise ValueError(f"{folder} was made with newer defaults; upgrade pfl to go on there")
-    return edition
 
 
 def check_provenance(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 import pytest
 
+from pfl.experiments.train import _train
 from tests.experiments.studies import RUNS
 
 
@@ -7,5 +8,5 @@ from tests.experiments.studies import RUNS
 def no_pictures(monkeypatch):
     RUNS.clear()
     for name in ("differences", "curves", "sweep"):
-        monkeypatch.setattr(f"pfl.experiments._study_report.plot_{name}", lambda *_: None)
-    monkeypatch.setattr("pfl.experiments._train.plot_curve", lambda *_: None)
+        monkeypatch.setattr(f"pfl.experiments.study._report.plot_{name}", lambda *_: None)
+    monkeypatch.setattr(_train, "plot_curve", lambda *_: None)

@@ -12,7 +12,8 @@ from tests.support import command
 
 def in_small_shards(*arguments):
     """The command, saving often enough that a short job can be stopped midway."""
-    code = "import pfl.cli as c; c.collect.experiments._collect._SHARD_EPISODES = 50; c.main()"
+    small_shards = "c.collect.experiments.datasets._collect._SHARD_EPISODES = 50"
+    code = f"import pfl.cli as c; {small_shards}; c.main()"
     return [sys.executable, "-c", code, *map(str, arguments)]
 
 

@@ -122,7 +122,7 @@ def test_a_stopped_job_stays_readable_and_resumes_to_the_same_data(tmp_path, mon
 
 
 def test_resuming_in_the_middle_of_a_stream(monkeypatch):
-    from pfl.experiments._minari_files import write_json
+    from pfl.experiments.datasets._minari_files import write_json
 
     def failing_write(path, metadata):
         if metadata["total_episodes"] > 10:
@@ -130,9 +130,9 @@ def test_resuming_in_the_middle_of_a_stream(monkeypatch):
         write_json(path, metadata)
 
     whole = collected("whole-v0", steps=300)
-    monkeypatch.setattr("pfl.experiments._collect._SHARD_EPISODES", 7)
+    monkeypatch.setattr("pfl.experiments.datasets._collect._SHARD_EPISODES", 7)
     with monkeypatch.context() as patch:
-        patch.setattr("pfl.experiments._minari_files.write_json", failing_write)
+        patch.setattr("pfl.experiments.datasets._minari_files.write_json", failing_write)
         with pytest.raises(OSError, match="disk full"):
             collected("a-v0", steps=300)
     assert len(list(minari.load_dataset("a-v0"))) == 7

@@ -14,7 +14,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from pfl import sb3
 from pfl.cli import app
-from pfl.experiments import _learning, load_model, train
+from pfl.experiments import load_model, train
+from pfl.experiments.train import _learning
 from pfl.oracle import RegretSampler, evaluate
 from tests.support import make
 

@@ -78,7 +78,7 @@ def test_stateful_lakes_replay_from_their_blueprints(tables, terrain):
 
 @pytest.mark.parametrize("table", ["lakes", "steps"])
 def test_a_stopped_job_resumes_to_the_same_tables(tables, tmp_path, monkeypatch, table):
-    from pfl.experiments._parquet_files import _write
+    from pfl.experiments.datasets._parquet_files import _write
 
     def failing_write(path, content):
         if path.parent.name == table and len(list(tmp_path.glob("a/steps/*"))) == 3:
@@ -86,9 +86,9 @@ def test_a_stopped_job_resumes_to_the_same_tables(tables, tmp_path, monkeypatch,
         _write(path, content)
 
     whole = tables("whole", streams=2)
-    monkeypatch.setattr("pfl.experiments._collect._SHARD_EPISODES", 4)
+    monkeypatch.setattr("pfl.experiments.datasets._collect._SHARD_EPISODES", 4)
     with monkeypatch.context() as patch:
-        patch.setattr("pfl.experiments._parquet_files._write", failing_write)
+        patch.setattr("pfl.experiments.datasets._parquet_files._write", failing_write)
         with pytest.raises(OSError, match="disk full"):
             tables("a", streams=2)
     assert 0 < len(pq.read_table(tmp_path / "a" / "steps")) < 200

@@ -12,9 +12,9 @@ import pytest
 
 pytest.importorskip("joblib")
 from examples.custom_layer import Wind
-from pfl.experiments import _workers
-from pfl.experiments._local_ray import private_environment
-from pfl.experiments._study_runs import StudyRuns
+from pfl.experiments.study import _workers
+from pfl.experiments.study._local_ray import private_environment
+from pfl.experiments.study._runs import StudyRuns
 from tests.experiments.studies import listening_addresses, study
 from tests.support import ROOT, command
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from pfl._io.runs import read_versioned
 from pfl.core.grid import Array
-from pfl.experiments._reports import read_csv
-from pfl.experiments._run import SCORE_FORMAT
-from pfl.experiments._variants import Variant
+from pfl.experiments.study._variants import Variant
+from pfl.experiments.train._reports import read_csv
+from pfl.experiments.train._run import SCORE_FORMAT
 
 _COLUMNS = ("success", "best_success", "return", "best_return")
 MEASURES = {"success": "", "return": "return_", "regret": "regret_"}  # their columns' prefixes

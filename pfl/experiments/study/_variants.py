@@ -18,8 +18,8 @@ from pfl.core import checks
 from pfl.core.limits import MAX_STUDY_RUNS
 from pfl.experiments._fingerprint import described
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
-from pfl.experiments._run import Run
-from pfl.experiments._training import Training, hyperparameter_names, takes_any_name
+from pfl.experiments.train._run import Run
+from pfl.experiments.train._training import Training, hyperparameter_names, takes_any_name
 from pfl.preset import setting_names
 
 Sweep = Mapping[str, Iterable[Any]]

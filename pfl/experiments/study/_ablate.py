@@ -15,17 +15,17 @@ from pfl._io.progress import ProgressBar
 from pfl._io.runs import MANIFEST, claim_folder, read_versioned, run_folder
 from pfl.core import checks
 from pfl.core.limits import MAX_STUDY_ROWS, MAX_STUDY_RUNS
-from pfl.experiments._comparison import Outcome
 from pfl.experiments._fingerprint import Fingerprint
-from pfl.experiments._provenance import recorded_defaults
 from pfl.experiments._recipe import AddLayer, LakeSource
-from pfl.experiments._run import RUN_FORMAT, Run
-from pfl.experiments._study_report import write_report
-from pfl.experiments._study_runs import StudyRuns
-from pfl.experiments._train import perform
-from pfl.experiments._training import Learner, with_policy
-from pfl.experiments._variants import Design, Sweep, Variant, variants_of
-from pfl.experiments._workers import BACKENDS, scratch_folder
+from pfl.experiments.study._comparison import Outcome
+from pfl.experiments.study._report import write_report
+from pfl.experiments.study._runs import StudyRuns
+from pfl.experiments.study._variants import Design, Sweep, Variant, variants_of
+from pfl.experiments.study._workers import BACKENDS, scratch_folder
+from pfl.experiments.train._algorithms import recorded_defaults
+from pfl.experiments.train._run import RUN_FORMAT, Run
+from pfl.experiments.train._train import check, perform
+from pfl.experiments.train._training import Learner, with_policy
 
 _STUDY = ("pfl-ablate", 2)
 _FIRST_EDITION_STEPS = 200_000  # half of what `train` had then
@@ -90,7 +90,7 @@ def ablate(
     variants = variants_of(design, vary, remove, add)
     _check_size(variants, seeds)
     for variant in variants:
-        variant.run.check()
+        check(variant.run)
     notes = {variant.name: variant.run.notes() for variant in variants}  # before any code has run
     paired, identity = _pairing(variants), _identity(out, design, variants[0].run)
 

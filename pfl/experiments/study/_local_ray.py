@@ -15,7 +15,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from pfl.experiments._workers import on_the_cluster
+from pfl.experiments.study._workers import on_the_cluster
 
 
 def private_environment(home: Path) -> dict[str, str]:

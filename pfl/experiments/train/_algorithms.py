@@ -3,9 +3,11 @@
 import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from pfl._io.extras import require
+from pfl._io.runs import MANIFEST, read_versioned
 
 _UPDATES = 256  # fewer envs play side by side where the budget would give fewer rollouts than this
 _FEWEST_ENVS, _MINIBATCHES = 16, 8
@@ -116,6 +118,16 @@ DEFAULTS = {
     2: ALGORITHMS,
 }
 NEWEST_DEFAULTS = max(DEFAULTS)
+
+
+def recorded_defaults(folder: Path, form: tuple[str, int]) -> int:
+    """The edition of the defaults that a folder began with."""
+    if not (folder / MANIFEST).is_file():
+        return NEWEST_DEFAULTS
+    edition = read_versioned(folder / MANIFEST, *form).get("defaults", 1)
+    if edition not in tuple(DEFAULTS):
+        raise ValueError(f"{folder} was made with newer defaults; upgrade pfl to go on there")
+    return edition
 
 
 def batch_size_for(rollout: int) -> int:

@@ -13,10 +13,10 @@ from pfl._io.progress import ProgressBar
 from pfl.core import checks
 from pfl.core.limits import MAX_DATASET_STEPS
 from pfl.core.wrapped import world_of
-from pfl.experiments._episodes import BEHAVIOURS, Episode, play_stream
 from pfl.experiments._fingerprint import described
 from pfl.experiments._provenance import claimed, provenance
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
+from pfl.experiments.datasets._episodes import BEHAVIOURS, Episode, play_stream
 from pfl.oracle import Expert, WithMemory
 from pfl.wrappers import EmitQStar
 
@@ -80,9 +80,9 @@ def collect(
     job = {"behaviour": label, "streams": streams, "steps": steps, "seed": seed}
     job |= {"lake": recipe.record(), "format": None if for_minari else format}
     if for_minari:
-        from pfl.experiments import _minari_files as files
+        from pfl.experiments.datasets import _minari_files as files
     else:
-        from pfl.experiments import _parquet_files as files  # type: ignore[no-redef]
+        from pfl.experiments.datasets import _parquet_files as files  # type: ignore[no-redef]
     folder = files.folder_of(dataset_id, root)
     with (
         claimed(folder, _RUN, job, notes, lambda file: files.is_scrap(folder, file)),

@@ -10,7 +10,7 @@ from typing import Any
 from pfl._io.atomic import replacing
 from pfl._io.runs import MANIFEST, as_recorded, read_versioned
 from pfl.experiments._provenance import check_provenance
-from pfl.experiments._run import RUN_FORMAT, Run
+from pfl.experiments.train._run import RUN_FORMAT, Run
 
 _DONE = "score.json"
 

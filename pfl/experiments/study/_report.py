@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pfl._io.atomic import write_json
 from pfl._io.runs import read_versioned
-from pfl.experiments._comparison import Outcome
-from pfl.experiments._reports import Rows, write_csv
-from pfl.experiments._study_plots import plot_curves, plot_differences, plot_sweep
+from pfl.experiments.study._comparison import Outcome
+from pfl.experiments.study._plots import plot_curves, plot_differences, plot_sweep
+from pfl.experiments.train._reports import Rows, write_csv
 
 _SUMMARY = ("pfl-ablation-summary", 2)
 _PICTURES = ("differences.png", "curves.png", "sweep.png")

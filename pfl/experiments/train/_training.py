@@ -10,8 +10,8 @@ from typing import Any
 
 from pfl.core import checks
 from pfl.core.limits import MAX_ENVS, MAX_TEST_MAPS, MAX_TRAINING_STEPS
-from pfl.experiments._algorithms import ALGORITHMS, DEFAULTS, NEWEST_DEFAULTS, batch_size_for
 from pfl.experiments._fingerprint import callables_in, described
+from pfl.experiments.train._algorithms import ALGORITHMS, DEFAULTS, NEWEST_DEFAULTS, batch_size_for
 
 Learner = Callable[..., Any]  # (make_env, seed, steps, **hyperparameters) -> a policy
 _LEARNER_FORM = "a function of (make_env, seed, steps) that returns a policy"

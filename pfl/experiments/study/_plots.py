@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pfl.experiments._comparison import MEASURES, Outcome, margin_of
-from pfl.experiments._reports import BLUE, GREY, ORANGE, Rows, new_figure, plain, save_figure
-from pfl.experiments._variants import text_of
+from pfl.experiments.study._comparison import MEASURES, Outcome, margin_of
+from pfl.experiments.study._variants import text_of
+from pfl.experiments.train._reports import BLUE, GREY, ORANGE, Rows, new_figure, plain, save_figure
 
 _LABELS = {"success": "success (%)", "return": "return", "regret": "regret"}
 _SCALES = {"success": 100, "return": 1, "regret": 1}

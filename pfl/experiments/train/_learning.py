@@ -15,12 +15,12 @@ from pfl import sb3
 from pfl._io.atomic import replacing
 from pfl.core import checks
 from pfl.core.limits import MAX_ROLLOUT_VALUES
-from pfl.experiments._algorithms import ALGORITHMS, policy_for
-from pfl.experiments._curriculum import callback_for
-from pfl.experiments._curve import Curve
 from pfl.experiments._fingerprint import described
-from pfl.experiments._run import Run
-from pfl.experiments._training import sb3_arguments
+from pfl.experiments.train._algorithms import ALGORITHMS, policy_for
+from pfl.experiments.train._curriculum import callback_for
+from pfl.experiments.train._curve import Curve
+from pfl.experiments.train._run import Run
+from pfl.experiments.train._training import sb3_arguments
 from pfl.wrappers import WindowObservation
 
 _CHECKPOINTS = 10

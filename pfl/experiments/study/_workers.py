@@ -90,7 +90,7 @@ def _scratch_prefix() -> str:
 
 def _on_a_local_cluster(packed: Sequence[bytes], workers: int | None) -> Results:
     """The driver stops its cluster when its input closes, as it does even if we are killed."""
-    command = [sys.executable, "-m", "pfl.experiments._local_ray"]
+    command = [sys.executable, "-m", "pfl.experiments.study._local_ray"]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) as driver:

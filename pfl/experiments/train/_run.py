@@ -6,7 +6,7 @@ from typing import Any
 
 from pfl.experiments._provenance import provenance
 from pfl.experiments._recipe import Recipe
-from pfl.experiments._training import Training
+from pfl.experiments.train._training import Training
 
 RUN_FORMAT, SCORE_FORMAT = ("pfl-train", 2), ("pfl-score", 1)
 
@@ -35,17 +35,6 @@ class Run:
         if split == "test" and stack.has_wrapper_attr("set_maps"):
             stack.get_wrapper_attr("set_maps")(None)  # or listed blueprints would be the test lakes
         return parallel_env(stack=stack, **self.game) if self.shared else stack
-
-    def check(self) -> None:
-        """Bad settings fail here, before a folder is claimed for them."""
-        if self.curriculum and self.shared:
-            raise ValueError("a curriculum needs one agent's regret, so not a shared lake")
-        for split in ("train", "test"):
-            self.env(split).reset(seed=0)
-        if self.training.learner is None:
-            from pfl.experiments._learning import untrained_model
-
-            untrained_model(self)
 
     def record(self) -> dict[str, Any]:
         """The settings, which decide whether two runs are the same."""

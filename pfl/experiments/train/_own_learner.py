@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from pfl.core.grid import GOAL
-from pfl.experiments._curve import Curve
-from pfl.experiments._run import Run
+from pfl.experiments.train._curve import Curve
+from pfl.experiments.train._run import Run
 
 _SEEDS_PER_RUN = 2**20
 

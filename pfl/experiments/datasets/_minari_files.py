@@ -23,7 +23,7 @@ from minari.serialization import serialize_space
 from minari.storage import get_dataset_path
 
 from pfl._io.atomic import replacing, write_json
-from pfl.experiments._episodes import Episode
+from pfl.experiments.datasets._episodes import Episode
 
 _TEXT = h5py.string_dtype()
 

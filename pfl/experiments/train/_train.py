@@ -11,15 +11,15 @@ from pfl._io.atomic import write_json
 from pfl._io.progress import ProgressBar
 from pfl._io.runs import read_versioned
 from pfl.core import checks
-from pfl.experiments import _own_learner
-from pfl.experiments._algorithms import ALGORITHMS
-from pfl.experiments._curriculum import checked_curriculum
-from pfl.experiments._provenance import claimed, recorded_defaults
+from pfl.experiments._provenance import claimed
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
-from pfl.experiments._reports import plot_curve, write_csv
-from pfl.experiments._run import RUN_FORMAT, SCORE_FORMAT, Run
-from pfl.experiments._scores import shared_scores, single_scores
-from pfl.experiments._training import Training, with_policy
+from pfl.experiments.train import _own_learner
+from pfl.experiments.train._algorithms import ALGORITHMS, recorded_defaults
+from pfl.experiments.train._curriculum import checked_curriculum
+from pfl.experiments.train._reports import plot_curve, write_csv
+from pfl.experiments.train._run import RUN_FORMAT, SCORE_FORMAT, Run
+from pfl.experiments.train._scores import shared_scores, single_scores
+from pfl.experiments.train._training import Training, with_policy
 
 
 def train(
@@ -70,7 +70,7 @@ def train(
     recipe = Recipe.for_learning(lake, layers)
     curriculum = checked_curriculum(curriculum, recipe.build("train"), training.steps)
     run = Run(recipe, training, seed, shared, curriculum)
-    run.check()
+    check(run)
     with claimed(out, RUN_FORMAT, run.record(), run.notes()):
         if (out / "score.json").exists():
             return read_versioned(out / "score.json", *SCORE_FORMAT)
@@ -86,12 +86,24 @@ def load_model(out: str | os.PathLike[str]) -> Any:
     return ALGORITHMS[algorithm].load().load(Path(out) / "model.zip", device="cpu")
 
 
+def check(run: Run) -> None:
+    """Bad settings fail here, before a folder is claimed for them."""
+    if run.curriculum and run.shared:
+        raise ValueError("a curriculum needs one agent's regret, so not a shared lake")
+    for split in ("train", "test"):
+        run.env(split).reset(seed=0)
+    if run.training.learner is None:
+        from pfl.experiments.train._learning import untrained_model
+
+        untrained_model(run)
+
+
 def perform(run: Run, out: Path, progress: bool = False) -> dict[str, Any]:
     """Trains and scores, and writes every file but `run.json`."""
     began, training, checkpoint = time.perf_counter(), run.training, out / "checkpoint.zip"
     with _sb3_logs_in(out), ProgressBar(training.label, training.steps, progress) as report:
         if training.learner is None:
-            from pfl.experiments._learning import learn, one_thread, save_model
+            from pfl.experiments.train._learning import learn, one_thread, save_model
 
             with one_thread():
                 model = learn(run, checkpoint, report)

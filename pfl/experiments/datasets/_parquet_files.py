@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from pfl._io.atomic import replacing
 from pfl.core.grid import Array
-from pfl.experiments._episodes import Episode
+from pfl.experiments.datasets._episodes import Episode
 
 
 def folder_of(dataset_id: str, root: str | os.PathLike[str] | None) -> Path:

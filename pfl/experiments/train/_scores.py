@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pfl.experiments._reports import write_csv
-from pfl.experiments._run import Run
-from pfl.experiments._shared_scores import evaluate_shared
+from pfl.experiments.train._reports import write_csv
+from pfl.experiments.train._run import Run
+from pfl.experiments.train._shared_scores import evaluate_shared
 from pfl.oracle import evaluate, game_scores
 
 

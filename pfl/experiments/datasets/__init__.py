@@ -1,0 +1,1 @@
+"""Episodes with exact labels, for Minari or as Parquet tables."""

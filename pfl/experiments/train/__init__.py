@@ -1,0 +1,1 @@
+"""One run: its settings, its training and its scores."""
