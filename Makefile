@@ -5,15 +5,19 @@ EXTRAS := sb3,data,ray,llm,llm-train,parquet,dev
 TORCH ?= torch==2.13.0
 FRAMEWORKS ?= .venv/frameworks
 CLIENTS ?= .venv/clients
-RELEASED := 612e005
+RELEASED := 3ebd5e9
 
-.PHONY: demo test test-frameworks test-clients lint bench clean
+.PHONY: demo test quick test-frameworks test-clients lint bench clean
 
 demo: .venv/.base
 	$(BIN)/pfl demo $(ARGS)
 
 test: .venv/.all
 	$(BIN)/pytest -q -n auto $(ARGS)
+
+# About a minute, for everyday work.
+quick: .venv/.all
+	$(BIN)/pytest -q -n auto -m "not slow" $(ARGS)
 
 # The plug-ins in the real AgentJet and Inspect AI, on NumPy 1. rLLM is not on PyPI: its tests
 # run too if RLLM names a checkout.

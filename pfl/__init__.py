@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from pfl import authoring, rendering, wrappers
 from pfl.core.env import LakeEnv
-from pfl.core.grid import DOWN, LEFT, RIGHT, UP
-from pfl.core.lake import Lake
-from pfl.core.lakes import Lakes
-from pfl.core.layer import Layer
-from pfl.core.moves import Moves
-from pfl.core.noise import Noise
-from pfl.core.scene import Look, Scene
-from pfl.core.tables import Tables
-from pfl.core.view import View
+from pfl.core.model.grid import DOWN, LEFT, RIGHT, UP
+from pfl.core.model.lake import Lake
+from pfl.core.model.lakes import Lakes
+from pfl.core.model.moves import Moves
+from pfl.core.model.noise import Noise
+from pfl.core.model.scene import Look, Scene
+from pfl.core.model.tables import Tables
+from pfl.core.model.view import View
+from pfl.core.stack.layer import Layer
 from pfl.core.world import World
 from pfl.preset import PROCEDURAL_FROZENLAKE_ENV_ID, ProceduralFrozenLakeEnv, ensure_registered
 

@@ -3,18 +3,18 @@
 from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.generate.flood import flood
-from pfl.core.generate.lake_list import LakeList
-from pfl.core.grid import Array, Shape
-from pfl.core.lake import Lake
-from pfl.core.lakes import Lakes, painted
-from pfl.core.layer import Layer, chain
 from pfl.core.limits import MAX_LAKE_NUMBER, MAX_SIDE, MAX_WINDOW_RADIUS
-from pfl.core.moves import Moves
-from pfl.core.noise import Noise
-from pfl.core.scene import Look
+from pfl.core.model.grid import Array, Shape
+from pfl.core.model.lake import Lake
+from pfl.core.model.lake_list import LakeList
+from pfl.core.model.lakes import Lakes, painted
+from pfl.core.model.moves import Moves
+from pfl.core.model.noise import Noise
+from pfl.core.model.scene import Look
+from pfl.core.model.tables import Tables
+from pfl.core.model.view import View
 from pfl.core.solve.q_star import q_star
-from pfl.core.tables import Tables
-from pfl.core.view import View
+from pfl.core.stack.layer import Layer, chain
 from pfl.rendering import thumbnails
 
 __all__ = [

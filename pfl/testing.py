@@ -13,13 +13,13 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
-from pfl.core.dynamics import answer_of, compile_tables
-from pfl.core.grid import GOAL, Array
-from pfl.core.layer import Layer, arguments_of
-from pfl.core.moves import Moves
+from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.moves import Moves
+from pfl.core.model.tables import Tables
+from pfl.core.model.view import STOOD, View
 from pfl.core.solve.routes import UNREACHABLE, reachable, start_hops
-from pfl.core.tables import Tables
-from pfl.core.view import STOOD, View
+from pfl.core.stack.dynamics import answer_of, compile_tables
+from pfl.core.stack.layer import Layer, arguments_of
 from pfl.core.wrapped import core_of, world_of
 from pfl.preset import LAKE_ENV_ID
 from pfl.wrappers import EmitQStar

@@ -120,7 +120,7 @@ def test_no_part_uses_anothers_private_names():
         "core._s = 3",
         "getattr(core, '_play')",
         "from pfl.vector._env import VectorLakeEnv",
-        "from pfl.core.scalar import _UNIFORMS_AHEAD",
+        "from pfl.core.play.scalar import _UNIFORMS_AHEAD",
         "class Mine(LakeEnv):\n def peek(self): return self._play",
     ],
 )

@@ -72,7 +72,7 @@ def test_equals_sync_on_deterministic_lakes(names, mode, seed, observer):
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("every", [1, 3])
 def test_equals_sync_once_the_rings_have_wrapped(mode, every, monkeypatch):
-    monkeypatch.setattr("pfl.core.generate.prefetch._MAX_DEPTH", 4)
+    monkeypatch.setattr("pfl.core.play.prefetch._MAX_DEPTH", 4)
     settings = {"map_seed": 0, "regenerate_on_reset": every, "emit_q_star": True}
     assert_like_sync(
         lambda: make(**settings, render_mode="ansi", max_episode_steps=4), mode, 0, 300

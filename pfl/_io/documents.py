@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from pfl._io.text import read_text
 from pfl._io.values import decimal, split_pairs, unique
-from pfl.core.layer import ENTRY_OWNERS
 from pfl.core.limits import MAX_FILE_VALUES, MAX_JSON_COLLECTIONS, MAX_NESTING, MAX_SIDE
+from pfl.core.stack.layer import ENTRY_OWNERS
 
 SUFFIXES = (".json", ".toml", ".yaml", ".yml")
 # How many values an entry may have per tile of the largest canvas.

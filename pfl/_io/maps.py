@@ -15,10 +15,10 @@ from pfl._io.documents import SUFFIXES, locate, parse_document
 from pfl._io.text import read_text
 from pfl._io.values import literal, to_float
 from pfl.core import checks
-from pfl.core.board_text import board_rows
-from pfl.core.grid import CORE_LETTERS
-from pfl.core.lake import Lake
-from pfl.core.layer import ENTRY_OWNERS, LETTER_OWNERS
+from pfl.core.model.board_text import board_rows
+from pfl.core.model.grid import CORE_LETTERS
+from pfl.core.model.lake import Lake
+from pfl.core.stack.layer import ENTRY_OWNERS, LETTER_OWNERS
 from pfl.preset import ProceduralFrozenLakeEnv
 
 _INDEX_LISTS = ("obs_permutation", "action_permutation", "sleighs")

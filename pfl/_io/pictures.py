@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pfl._io.atomic import replacing
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 
 _GAP, _CAPTION = 12, 24
 

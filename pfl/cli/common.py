@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from pfl._io.settings import gather_settings
-from pfl.core.noise import fresh_seeds
-from pfl.core.scene import Scene
+from pfl.core.model.noise import fresh_seeds
+from pfl.core.model.scene import Scene
 
 _LAKE = "Lake settings"
 SetOption = Annotated[

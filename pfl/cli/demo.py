@@ -14,7 +14,7 @@ from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers, under
 from pfl.core import checks
 from pfl.core.limits import MAX_DEMO_EPISODES
-from pfl.core.scene import Scene
+from pfl.core.model.scene import Scene
 from pfl.core.solve.horizon import best_chances
 from pfl.oracle import Expert
 from pfl.preset import TIME_LIMIT, ProceduralFrozenLakeEnv

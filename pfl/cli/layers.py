@@ -13,7 +13,7 @@ import typer
 
 from pfl import wrappers
 from pfl.core import checks
-from pfl.core.layer import Layer
+from pfl.core.stack.layer import Layer
 
 LayerOption = Annotated[
     list[str] | None,

@@ -9,8 +9,8 @@ import typer
 from pfl.cli import common
 from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers, under
-from pfl.core.grid import DOWN, LEFT, RIGHT, UP
-from pfl.core.scene import Scene
+from pfl.core.model.grid import DOWN, LEFT, RIGHT, UP
+from pfl.core.model.scene import Scene
 from pfl.core.wrapped import core_of
 from pfl.preset import make_preset
 from pfl.rendering import to_ansi

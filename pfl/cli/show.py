@@ -10,7 +10,7 @@ from pfl._io.maps import save_map
 from pfl.cli import common
 from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers, under
-from pfl.core.lake import Lake
+from pfl.core.model.lake import Lake
 from pfl.core.wrapped import core_of
 from pfl.oracle import draw_policy
 from pfl.preset import make_preset

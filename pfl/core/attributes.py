@@ -9,8 +9,8 @@ from typing import Any
 import gymnasium as gym
 
 from pfl.core.changes import arguments_to_make, settings_of
-from pfl.core.layer import arguments_of
-from pfl.core.read_only import refuse_edit
+from pfl.core.model.read_only import refuse_edit
+from pfl.core.stack.layer import arguments_of
 from pfl.core.world import World
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from pfl.core import checks
-from pfl.core.layer import Layer, arguments_of
+from pfl.core.stack.layer import Layer, arguments_of
 from pfl.core.world import World
 
 _PLAIN = (bool, int, float, str, type(None))

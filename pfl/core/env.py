@@ -13,13 +13,13 @@ import numpy as np
 
 from pfl.core import changes, checks
 from pfl.core.attributes import forget_cached_specs, part_of_model, setting, spec_after
-from pfl.core.grid import Array
-from pfl.core.lake import Lake
-from pfl.core.layer import Layer, arguments_of, chain
-from pfl.core.scalar import ScalarLake
-from pfl.core.scene import RENDER_FPS, RENDER_MODES, Scene, Screen
-from pfl.core.tables import Transitions
-from pfl.core.view import STOOD, TOUCHED
+from pfl.core.model.grid import Array
+from pfl.core.model.lake import Lake
+from pfl.core.model.scene import RENDER_FPS, RENDER_MODES, Scene, Screen
+from pfl.core.model.tables import Transitions
+from pfl.core.model.view import STOOD, TOUCHED
+from pfl.core.play.scalar import ScalarLake
+from pfl.core.stack.layer import Layer, arguments_of, chain
 from pfl.core.world import World
 
 
@@ -142,7 +142,7 @@ class LakeEnv(gym.Env[Any, Any]):
         `gamma` defaults to the stack's, or 0.999. The solve is exact, so `max_iter` and
         `tolerance` change nothing: they are accepted for programs that pass them.
         """
-        return self.lake._q_table(self.world.gamma, max_iter, tolerance, gamma=gamma)
+        return self.lake.q_table(self.world.gamma, max_iter, tolerance, gamma=gamma)
 
     def change(self, settings: Mapping[str, Any]) -> None:
         """Assigns arguments of the core, the preset or the layers, all or none.
@@ -251,12 +251,12 @@ class LakeEnv(gym.Env[Any, Any]):
 
     @part_of_model
     def initial_state_distrib(self) -> Array:
-        return self.lake._initial_state_distrib()
+        return self.lake.initial_state_distrib()
 
     @property
     def reward_range(self) -> tuple[float, float]:
         """Bounds on what a step pays. Assigning it changes only what is reported."""
-        return self._reward_range or self.lake._reward_range()
+        return self._reward_range or self.lake.reward_range()
 
     @reward_range.setter
     def reward_range(self, bounds: tuple[float, float]) -> None:

@@ -14,20 +14,20 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.compiled import CompiledLakes
-from pfl.core.dynamics import compile_tables
-from pfl.core.generate.fixed_map import FixedMap
-from pfl.core.generate.lake_list import FIRST_BLUEPRINT, LakeList
 from pfl.core.generate.layouts import as_given, fixed_layouts, generated_layouts
 from pfl.core.generate.settings import TerrainSettings
-from pfl.core.grid import GOAL, Array, Shape
-from pfl.core.lake import Lake
-from pfl.core.lakes import in_row_order
-from pfl.core.layer import Layer, arguments_of
 from pfl.core.limits import BATCH_STATES, MAX_LAKE_NUMBER, MAX_OBSERVATION_VALUES, MAX_VECTOR_TILES
-from pfl.core.noise import fold, fresh_seeds, seed_keys
+from pfl.core.model.fixed_map import FixedMap
+from pfl.core.model.grid import GOAL, Array, Shape
+from pfl.core.model.lake import Lake
+from pfl.core.model.lake_list import FIRST_BLUEPRINT, LakeList
+from pfl.core.model.lakes import in_row_order
+from pfl.core.model.noise import fold, fresh_seeds, seed_keys
 from pfl.core.solve.routes import UNREACHABLE, start_hops
-from pfl.core.stack import Stack
+from pfl.core.stack.compiled import CompiledLakes
+from pfl.core.stack.dynamics import compile_tables
+from pfl.core.stack.layer import Layer, arguments_of
+from pfl.core.stack.stack import Stack
 
 # The core's arguments that a terrain layer leaves without effect.
 SHORE_DEFAULTS = {"tree_prob": 0, "min_border": None, "max_border": None, "shoreline_jaggedness": 1}

@@ -8,7 +8,7 @@ import gymnasium as gym
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from pfl.core.env import LakeEnv
-from pfl.core.layer import Shortcut, chain
+from pfl.core.stack.layer import Shortcut, chain
 from pfl.core.world import World
 
 _CARRIED = (TimeLimit, OrderEnforcing, PassiveEnvChecker)

@@ -11,8 +11,8 @@ import numpy as np
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
-from pfl.core.grid import Array
-from pfl.core.layer import Layer, arguments_of
+from pfl.core.model.grid import Array
+from pfl.core.stack.layer import Layer, arguments_of
 from pfl.core.world import SHORE_DEFAULTS
 from pfl.core.wrapped import world_of
 from pfl.experiments._fingerprint import callables_in, described

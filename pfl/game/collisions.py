@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pfl.core.grid import Array, headcount
+from pfl.core.model.grid import Array, headcount
 
 # For each contested tile, its env and its number of rivals -> the winner's rank among those.
 # Contests come in the order of their first rivals.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import Array
 from pfl.core.limits import MAX_AGENTS
-from pfl.core.stack import Stack
+from pfl.core.model.grid import Array
+from pfl.core.stack.stack import Stack
 
 # (env, agent) earnings, and a mask of the agents that share in them -> (env, agent) rewards.
 Payoff = Callable[[Array, Array], Array]

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pfl.core.compiled import CompiledLakes
-from pfl.core.dynamics import answer_of
-from pfl.core.grid import GOAL, START, Array
-from pfl.core.moves import Moves
-from pfl.core.step import Luck, step
+from pfl.core.model.grid import GOAL, START, Array
+from pfl.core.model.moves import Moves
+from pfl.core.play.step import Luck, step
+from pfl.core.stack.compiled import CompiledLakes
+from pfl.core.stack.dynamics import answer_of
 from pfl.game.collisions import TieBreak, blocked_agents
 from pfl.game.rules import Rules
 

@@ -14,7 +14,7 @@ from rllm.workflows.workflow import TerminationReason
 
 from pfl._io import values
 from pfl._io.atomic import write_text
-from pfl.core.grid import ACTION_NAMES
+from pfl.core.model.grid import ACTION_NAMES
 from pfl.llm.evaluation._games import sample_seed
 from pfl.llm.evaluation._openai_agent import OpenAIAgent
 from pfl.llm.tasks._files import read_tasks, table_rows

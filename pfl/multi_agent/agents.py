@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core.grid import GOAL, START, Array
-from pfl.core.luck import directions_by
-from pfl.core.scalar import ScalarLake
-from pfl.core.scene import Scene
-from pfl.core.view import STOOD, TOUCHED, Company, View
+from pfl.core.model.grid import GOAL, START, Array
+from pfl.core.model.scene import Scene
+from pfl.core.model.view import STOOD, TOUCHED, Company, View
+from pfl.core.play.luck import directions_by
+from pfl.core.play.scalar import ScalarLake
 from pfl.core.world import World
 from pfl.game.rules import Rules
 from pfl.game.transition import Game, joint_step

@@ -8,7 +8,7 @@ import gymnasium as gym
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
-from pfl.core.scene import RENDER_MODES
+from pfl.core.model.scene import RENDER_MODES
 from pfl.core.world import World
 from pfl.core.wrapped import world_of
 from pfl.game.rules import Rules, check_shareable

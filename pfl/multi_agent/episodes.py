@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.batch import ALL, Group
-from pfl.core.episodes import Episodes
-from pfl.core.grid import Array
-from pfl.core.scene import Scene
-from pfl.core.step import Step, extend_trails
-from pfl.core.view import Company, View
+from pfl.core.model.grid import Array
+from pfl.core.model.scene import Scene
+from pfl.core.model.view import Company, View
+from pfl.core.play.step import Step, extend_trails
 from pfl.core.world import World
 from pfl.game.rules import Rules
 from pfl.game.transition import Game, Outcome, joint_step
+from pfl.vector.batch import ALL, Group
+from pfl.vector.episodes import Episodes
 
 
 class SharedEpisodes(Episodes):

@@ -12,11 +12,11 @@ from pettingzoo import ParallelEnv
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
-from pfl.core.generate.prefetch import RESET_OPTIONS
-from pfl.core.grid import Array
-from pfl.core.lake import Lake
-from pfl.core.read_only import ReadOnlyDict
-from pfl.core.scene import Scene, Screen
+from pfl.core.model.grid import Array
+from pfl.core.model.lake import Lake
+from pfl.core.model.read_only import ReadOnlyDict
+from pfl.core.model.scene import Scene, Screen
+from pfl.core.play.prefetch import RESET_OPTIONS
 from pfl.core.world import World
 from pfl.game.rules import Payoff, Rules
 from pfl.multi_agent.agents import Agents

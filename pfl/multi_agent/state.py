@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 from pfl.core.world import World
 from pfl.multi_agent.agents import Agents
 

@@ -8,17 +8,18 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from pfl.core import batch_attributes, batch_checks, checks
+from pfl.core import checks
 from pfl.core.env import LakeEnv
-from pfl.core.grid import Array
-from pfl.core.lake import Lake
 from pfl.core.limits import MAX_ENVS
-from pfl.core.read_only import read_only
+from pfl.core.model.grid import Array
+from pfl.core.model.lake import Lake
+from pfl.core.model.read_only import read_only
 from pfl.core.world import World
 from pfl.game.rules import Payoff, Rules
 from pfl.multi_agent.arguments import shared_world
 from pfl.multi_agent.episodes import SharedEpisodes
 from pfl.preset import maps_settings
+from pfl.vector import batch_attributes, batch_checks
 
 
 class SharedLakes:

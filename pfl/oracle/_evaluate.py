@@ -12,12 +12,12 @@ import numpy as np
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
-from pfl.core.generate.lake_list import map_indices
-from pfl.core.grid import Array
 from pfl.core.limits import MAX_HORIZON, MAX_LAKE_NUMBER, MAX_SCORED_EPISODES, MAX_TEST_MAPS
+from pfl.core.model.grid import Array
+from pfl.core.model.lake_list import map_indices
+from pfl.core.model.tables import Tables
 from pfl.core.solve.horizon import at_starts, best_values, paying_for_goals, policy_values
 from pfl.core.solve.routes import reachable
-from pfl.core.tables import Tables
 from pfl.core.world import World
 from pfl.core.wrapped import core_of
 from pfl.oracle._evaluation import Evaluation

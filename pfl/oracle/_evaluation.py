@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.grid import Array
-from pfl.core.tables import Tables
-from pfl.core.view import View
+from pfl.core.model.grid import Array
+from pfl.core.model.tables import Tables
+from pfl.core.model.view import View
 from pfl.core.world import World
 from pfl.oracle._expert import Expert
 from pfl.oracle._policies import Chances, as_chances, has_memory

@@ -7,13 +7,13 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import GOAL, Array
-from pfl.core.lake import Lake
-from pfl.core.lakes import Lakes
-from pfl.core.layer import Layer
+from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.lake import Lake
+from pfl.core.model.lakes import Lakes
+from pfl.core.model.tables import Tables
 from pfl.core.solve.q_star import q_star
 from pfl.core.solve.routes import UNREACHABLE, hops_to
-from pfl.core.tables import Tables
+from pfl.core.stack.layer import Layer
 from pfl.core.wrapped import core_of
 
 _TIE = 1e-11

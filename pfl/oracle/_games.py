@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.compiled import CompiledLakes
-from pfl.core.grid import Array
 from pfl.core.limits import MAX_HORIZON
+from pfl.core.model.grid import Array
+from pfl.core.stack.compiled import CompiledLakes
 from pfl.game.rules import Rules
 from pfl.oracle._evaluate import lake_numbers
 from pfl.oracle._exact import NotMemoryless

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pfl.core.compiled import CompiledLakes
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
+from pfl.core.stack.compiled import CompiledLakes
 from pfl.game.rules import Rules
 from pfl.game.transition import joint_step
 from pfl.oracle._joint_states import OVER, JointStates

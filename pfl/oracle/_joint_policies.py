@@ -9,8 +9,8 @@ import numpy as np
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
-from pfl.core.grid import Array
-from pfl.core.view import Company, View
+from pfl.core.model.grid import Array
+from pfl.core.model.view import Company, View
 from pfl.oracle._exact import batch_size, memoryless_chances
 from pfl.oracle._expert import Expert
 from pfl.oracle._joint_graph import JointGraph

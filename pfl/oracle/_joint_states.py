@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from pfl.core.compiled import CompiledLakes
-from pfl.core.grid import GOAL, Array
 from pfl.core.limits import MAX_JOINT_MOVES
+from pfl.core.model.grid import GOAL, Array
 from pfl.core.solve.routes import reachable
+from pfl.core.stack.compiled import CompiledLakes
 from pfl.game.rules import Rules
 from pfl.game.transition import Game, Outcome
 

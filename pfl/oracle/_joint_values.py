@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 from pfl.oracle._joint_graph import JointGraph
 from pfl.oracle._joint_states import OVER
 

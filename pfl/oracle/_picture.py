@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 from pfl.core.solve.horizon import policy_values
 from pfl.core.wrapped import core_of
 from pfl.oracle._exact import NotMemoryless, memoryless_chances, policy_table

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 
 # Observations are an (n, ...) array, or a list where another library's wrapper made them.
 Chances = Callable[[Any], Array]  # observations -> (n, 4), in the agent's action order

@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pfl.core.compiled import CompiledLakes
-from pfl.core.grid import GOAL, Array
-from pfl.core.luck import directions_by
-from pfl.core.step import extend_trails, step
-from pfl.core.view import STOOD, View
+from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.view import STOOD, View
+from pfl.core.play.luck import directions_by
+from pfl.core.play.step import extend_trails, step
+from pfl.core.stack.compiled import CompiledLakes
 from pfl.core.world import World
 from pfl.oracle._policies import Player
 

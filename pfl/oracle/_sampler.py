@@ -6,10 +6,10 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.generate.lake_list import map_indices
-from pfl.core.grid import Array
 from pfl.core.limits import MAX_BUFFERED_LAKES, MAX_SCORED_EPISODES
-from pfl.core.noise import Noise
+from pfl.core.model.grid import Array
+from pfl.core.model.lake_list import map_indices
+from pfl.core.model.noise import Noise
 from pfl.core.wrapped import core_of
 from pfl.oracle._evaluate import evaluate, exact_evaluation
 from pfl.oracle._exact import NotMemoryless

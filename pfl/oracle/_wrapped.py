@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium.wrappers import FrameStackObservation, OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from pfl.core.env import LakeEnv
-from pfl.core.grid import GOAL, Array
-from pfl.core.layer import Shortcut, chain
+from pfl.core.model.grid import GOAL, Array
+from pfl.core.stack.layer import Shortcut, chain
 from pfl.core.world import World
 from pfl.core.wrapped import core_of, world_of
 

@@ -11,7 +11,7 @@ import gymnasium as gym
 from pfl.core import checks
 from pfl.core.attributes import setting
 from pfl.core.env import CORE_ARGUMENTS, LakeEnv
-from pfl.core.layer import Shortcut
+from pfl.core.stack.layer import Shortcut
 from pfl.preset._stacking import stacked
 from pfl.wrappers import RegenerateOnReset
 

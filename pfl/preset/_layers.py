@@ -8,9 +8,9 @@ import numpy as np
 
 from pfl import wrappers as w
 from pfl.core import checks
-from pfl.core.generate.fixed_map import FixedMap
-from pfl.core.layer import Layer
 from pfl.core.limits import MAX_WINDOW_RADIUS
+from pfl.core.model.fixed_map import FixedMap
+from pfl.core.stack.layer import Layer
 
 # In wrapping order. For each argument of a layer, the preset's name for it.
 LAYERS: dict[type[Layer], dict[str, str]] = {

@@ -11,8 +11,8 @@ import gymnasium as gym
 from pfl import wrappers
 from pfl.core.changes import moved_onto
 from pfl.core.env import LakeEnv
-from pfl.core.layer import Layer
-from pfl.core.stack import Stack
+from pfl.core.stack.layer import Layer
+from pfl.core.stack.stack import Stack
 from pfl.core.world import World
 from pfl.preset._layers import LAYERS, NO_TILES, SWITCHED, arguments_for, checked, wanted
 

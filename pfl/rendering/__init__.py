@@ -1,6 +1,6 @@
 """Views of a `pfl.Scene`: text, pixels and a window."""
 
-from pfl.core.scene import VIEWERS
+from pfl.core.model.scene import VIEWERS
 from pfl.rendering._ansi import AnsiViewer, to_ansi
 from pfl.rendering._pixels import PixelViewer, to_rgb
 from pfl.rendering._thumbnails import thumbnails

@@ -1,7 +1,7 @@
 """A scene as coloured letters."""
 
-from pfl.core.grid import ACTION_NAMES
-from pfl.core.scene import Look, Scene
+from pfl.core.model.grid import ACTION_NAMES
+from pfl.core.model.scene import Look, Scene
 from pfl.rendering._art import LOOKS, agent_color
 
 

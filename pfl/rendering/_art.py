@@ -2,7 +2,7 @@
 
 import colorsys
 
-from pfl.core.scene import Color, Look
+from pfl.core.model.scene import Color, Look
 
 _ICE = """
 eeeeeeeeeeeeeeee

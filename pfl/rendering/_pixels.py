@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import DOWN, HIDDEN, Array, Shape
-from pfl.core.scene import Scene
+from pfl.core.model.grid import DOWN, HIDDEN, Array, Shape
+from pfl.core.model.scene import Scene
 from pfl.rendering import _sprites
 from pfl.rendering._art import LOOKS
 

@@ -4,8 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from pfl.core.grid import Array
-from pfl.core.scene import Color, Look
+from pfl.core.model.grid import Array
+from pfl.core.model.scene import Color, Look
 from pfl.rendering._art import ICE, agent_look
 
 _INK, _PAPER = (30, 34, 50), (255, 255, 255)

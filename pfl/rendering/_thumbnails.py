@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pfl.core.grid import DOWN, Array
-from pfl.core.scene import Look
+from pfl.core.model.grid import DOWN, Array
+from pfl.core.model.scene import Look
 from pfl.rendering import _sprites
 from pfl.rendering._art import LOOKS, agent_color, agent_look
 

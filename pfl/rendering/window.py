@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any
 
-from pfl.core.scene import RENDER_FPS, Scene
+from pfl.core.model.scene import RENDER_FPS, Scene
 from pfl.rendering._pixels import PixelViewer
 
 _MAX_WINDOW_SIDE = 1024

@@ -9,9 +9,9 @@ import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 
-from pfl.core.batch_attributes import CHANGING_METHODS
-from pfl.core.grid import Array
-from pfl.core.scene import RENDER_FPS
+from pfl.core.model.grid import Array
+from pfl.core.model.scene import RENDER_FPS
+from pfl.vector.batch_attributes import CHANGING_METHODS
 
 
 class LakeVecEnv(VecEnv):

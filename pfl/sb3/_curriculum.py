@@ -6,7 +6,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 
 from pfl.core import checks
-from pfl.core.layer import arguments_of
+from pfl.core.stack.layer import arguments_of
 from pfl.core.world import World
 from pfl.core.wrapped import core_of
 from pfl.oracle import RegretSampler

@@ -8,8 +8,8 @@ import torch
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from pfl.core import checks
-from pfl.core.grid import Array
 from pfl.core.limits import MAX_WINDOW_RADIUS
+from pfl.core.model.grid import Array
 
 _CODES = 128
 _WINDOW_CELLS = (2 * np.arange(MAX_WINDOW_RADIUS + 1) + 1) ** 2

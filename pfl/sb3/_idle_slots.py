@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 
 
 class SkipIdleSlots(BaseCallback):

@@ -6,8 +6,8 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from pfl.core import checks
-from pfl.core.grid import Array
 from pfl.core.limits import MAX_ENVS
+from pfl.core.model.grid import Array
 from pfl.multi_agent.vector import SharedLakes
 from pfl.sb3._base import LakeVecEnv
 

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 from pfl.preset import make_preset
 from pfl.sb3._base import LakeVecEnv
 from pfl.vector import VectorLakeEnv, vectorize

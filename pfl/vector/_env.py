@@ -10,18 +10,19 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from pfl.core import batch_attributes, batch_checks, checks
+from pfl.core import checks
 from pfl.core.attributes import spec_after
-from pfl.core.batch import ALL, Group
 from pfl.core.env import LakeEnv
-from pfl.core.episodes import Episodes
-from pfl.core.grid import GOAL, Array
-from pfl.core.lake import Lake
 from pfl.core.limits import MAX_ENVS
-from pfl.core.read_only import read_only
-from pfl.core.step import Step, extend_trails, step
+from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.lake import Lake
+from pfl.core.model.read_only import read_only
+from pfl.core.play.step import Step, extend_trails, step
 from pfl.core.world import World
 from pfl.preset import maps_settings
+from pfl.vector import batch_attributes, batch_checks
+from pfl.vector.batch import ALL, Group
+from pfl.vector.episodes import Episodes
 
 _NO_ENVS = np.zeros(0, np.intp)
 _OF_MAKE_VEC = ("num_envs", "vectorization_mode", "autoreset_mode", "max_episode_steps")

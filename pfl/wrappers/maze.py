@@ -9,13 +9,14 @@ from pfl.authoring import Array, Lakes, Layer, Noise
 class Maze(Layer):
     """A maze of trees in place of the shore, with one way between any two tiles. Probes search.
 
-    Holes cut those ways, so on a large canvas lower `hole_prob`.
+    Holes go in its dead ends only, so routes are as long as they are without them.
 
     >>> Maze(pfl.LakeEnv(map_seed=0, width=5, height=3, hole_prob=0)).unwrapped.lake.board[1][1::2]
     'TT'
     """
 
     keeps_routes = True
+    holes_in_dead_ends = True
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)

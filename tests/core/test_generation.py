@@ -14,7 +14,7 @@ from scipy import ndimage
 import pfl
 from pfl import LakeEnv
 from pfl.core.generate import flood as flood_module
-from pfl.core.noise import Noise, mix, seed_keys
+from pfl.core.model.noise import Noise, mix, seed_keys
 from tests.support import EVERYTHING, FIXTURES, lakes, make, plain_hops, reference
 
 GOLDEN = json.loads((FIXTURES / "golden_lakes.json").read_text())

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import pfl
 from pfl import wrappers as w
-from pfl.core.windows import windows
+from pfl.core.model.windows import windows
 
 sides = st.integers(1, 12)
 

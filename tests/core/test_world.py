@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pfl
-from pfl.core.step import step
+from pfl.core.play.step import step
 from tests.support import EVERYTHING, LAYERS, layer_names, make, stack
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pfl import ProceduralFrozenLakeEnv, load_map, save_map
-from pfl.core.board_text import board_rows
+from pfl.core.model.board_text import board_rows
 from tests.support import EVERYTHING, FIXTURES, make
 
 ROWS = ["SFWF", "HMWG"]

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from pfl import load_map
 from pfl._io.documents import parse_document
 from pfl._io.settings import gather_settings
-from pfl.core.layer import ENTRY_OWNERS
 from pfl.core.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
+from pfl.core.stack.layer import ENTRY_OWNERS
 from pfl.llm import read_tasks
 
 MILLION = 10**6

@@ -75,3 +75,14 @@ def test_bad_terrains_are_named():
         make(terrain="rooms", height=2)
     with pytest.warns(UserWarning, match="Maze .* ignores tree_prob"):
         make(terrain="maze", tree_prob=0.1)
+
+
+@pytest.mark.parametrize("core", [{}, {"start_pos_prob": 0.02, "goal_pos_prob": 0.02}])
+@pytest.mark.parametrize("hole_prob", [0.2, 1])
+def test_holes_leave_a_mazes_routes_as_they_are(core, hole_prob):
+    size = {"width": 15, "height": 15, **core}
+    holed, whole = (boards(w.Maze, 40, hole_prob=prob, **size) for prob in (hole_prob, 0))
+    for with_holes, without in zip(holed, whole, strict=True):
+        assert [row.replace("H", "F") for row in with_holes] == list(without)
+        assert plain_hops(with_holes) == plain_hops(without)
+    assert sum("H" in "".join(board) for board in holed) > 35

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pfl.core.grid import Array, Shape
+from pfl.core.model.grid import Array, Shape
 
 # A bit flood costs area x diameter. Above this area, labelling in linear time wins.
 _BIT_FLOOD_TILES = 256 * 256
@@ -20,6 +20,17 @@ def flood(sources: Array, passable: Array, shape: Shape, moves: int | None = Non
             break
         reached = grown
     return _unpack(reached, len(sources), shape)
+
+
+def dead_ends(passable: Array, ends: Array, shape: Shape) -> Array:
+    """(lake, state) mask of the `passable` tiles that lie on no loop and no way between `ends`."""
+    kept, fixed, stride = _pack(passable, shape), _pack(ends, shape), shape[1] + 1
+    while True:
+        left, right, up, down = kept << 1, kept >> 1, kept << stride, kept >> stride
+        two_neighbours = left & right | up & down | (left | right) & (up | down)
+        kept, before = kept & (two_neighbours | fixed), kept
+        if kept == before:
+            return passable & ~_unpack(kept, len(passable), shape)
 
 
 def _pack(mask: Array, shape: Shape) -> int:

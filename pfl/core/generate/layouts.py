@@ -5,31 +5,38 @@ from dataclasses import replace
 
 import numpy as np
 
-from pfl.core.dynamics import compile_tables
-from pfl.core.generate.fixed_map import FixedMap
 from pfl.core.generate.placement import Placer
 from pfl.core.generate.retries import Attempt, first_success
 from pfl.core.generate.settings import TerrainSettings
-from pfl.core.generate.terrain import draw_terrain
-from pfl.core.grid import Array
-from pfl.core.lakes import Lakes, in_row_order
-from pfl.core.noise import Noise, fold
+from pfl.core.generate.terrain import WRONG_SPLIT, draw_terrain
+from pfl.core.model.fixed_map import FixedMap
+from pfl.core.model.grid import Array
+from pfl.core.model.lakes import Lakes, in_row_order
+from pfl.core.model.noise import Noise, fold
 from pfl.core.solve.routes import UNREACHABLE, reachable_tiles, start_hops
-from pfl.core.stack import Stack
+from pfl.core.stack.dynamics import compile_tables
+from pfl.core.stack.stack import Stack
 
 # Placements tried per layer. The first terrain gets many, because giving it up unpairs the lake.
 # Later terrains get few, so that impossible settings are refused quickly.
 _FIRST_PLACEMENTS, _LATER_PLACEMENTS = 512, 2
+_SIGN_OF_AN_EMPTY_SIDE = 100  # valid terrains, all of the other side
 
 
 def generated_layouts(settings: TerrainSettings, stack: Stack, keys: Array) -> tuple[Lakes, Array]:
     """The lakes, and for each 0 or the attempt whose terrain replaced the first valid one."""
     tally, tiles = Counter[str](), settings.shape[0] * settings.shape[1]
-    if reason := settings.hopeless():
+    if reason := settings.hopeless(stack.spares_routes):
         raise RuntimeError(f"no lake can be generated: {reason}")
 
     def search(attempt: Attempt, first: Array, size: int) -> tuple[Array, Lakes]:
         winner, lakes = first_success(attempt, first, settings.max_tries, size)
+        if (winner < 0).all() and tally[WRONG_SPLIT] >= _SIGN_OF_AN_EMPTY_SIDE:
+            raise RuntimeError(
+                f"split={settings.split!r} is empty, or nearly: these settings allow too few "
+                "terrains, and the valid ones belong to the other split. Allow more (a larger "
+                "lake, holes, a free goal), or leave out split"
+            )
         if (winner < 0).any():
             raise RuntimeError(
                 f"no valid lake in max_tries={settings.max_tries} attempts. "

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.dynamics import compile_tables
 from pfl.core.generate.retries import first_success
 from pfl.core.generate.terrain import Verdict
-from pfl.core.grid import Array
-from pfl.core.lakes import Lakes, in_row_order
-from pfl.core.layer import Layer
-from pfl.core.noise import Noise, fold
+from pfl.core.model.grid import Array
+from pfl.core.model.lakes import Lakes, in_row_order
+from pfl.core.model.noise import Noise, fold
 from pfl.core.solve.routes import UNREACHABLE, reachable_tiles, start_hops
-from pfl.core.stack import Stack
+from pfl.core.stack.dynamics import compile_tables
+from pfl.core.stack.layer import Layer
+from pfl.core.stack.stack import Stack
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pfl.core.grid import Array
-from pfl.core.lakes import Lakes, in_row_order
+from pfl.core.model.grid import Array
+from pfl.core.model.lakes import Lakes, in_row_order
 
 # (rows, attempt numbers) -> a mask of the attempts that succeeded, and their lakes.
 Attempt = Callable[[Array, Array], tuple[Array, Lakes]]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import Shape
 from pfl.core.limits import MAX_SIDE
+from pfl.core.model.grid import Shape
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,12 @@ class TerrainSettings:
             split=checks.choice("split", given["split"], (None, "train", "test")),
         )
 
-    def hopeless(self) -> str | None:
+    def hopeless(self, spares_routes: bool) -> str | None:
         """Why no attempt can ever succeed, where that is plain without trying."""
         starts, goals = self.starts, self.goals
         if self.tree_prob == 1:
             return "tree_prob=1 leaves no ice; lower tree_prob"
-        if self.hole_prob == 1 and self.min_hops > 1:
+        if self.hole_prob == 1 and self.min_hops > 1 and not spares_routes:
             return "hole_prob=1 leaves no path from a start to a goal; lower hole_prob"
         for placement in (starts, goals):
             if placement.prob == 0:

@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.generate.flood import flood
+from pfl.core.generate.flood import dead_ends, flood
 from pfl.core.generate.settings import Placement, TerrainSettings
-from pfl.core.grid import GOAL, HOLE, ICE, START, TREE, Array, Shape
-from pfl.core.lakes import Lakes, painted
-from pfl.core.layer import Layer
-from pfl.core.noise import Noise, fold
+from pfl.core.generate.split import is_test_lake
+from pfl.core.model.grid import GOAL, HOLE, ICE, START, TREE, Array, Shape
+from pfl.core.model.lakes import Lakes, painted
+from pfl.core.model.noise import Noise
+from pfl.core.stack.layer import Layer
 
 _NO_PATH = "a start could not reach a goal; lower hole_prob or tree_prob"
 _TOO_NEAR = (
     "a goal was nearer to a start than min_hops; lower min_hops, or enlarge the lake "
     "(width, height, max_border)"
 )
-_WRONG_SPLIT = "the layout belonged to the other split; allow more layouts, or change split"
+WRONG_SPLIT = "the terrain belonged to the other split"
 
 
 class Verdict:
@@ -52,6 +53,8 @@ def draw_terrain(
     starts = _mark(settings.starts, free, noise("starts"), verdict)
     goals = _mark(settings.goals, free & ~starts, noise("goals"), verdict)
     holes = free & ~(starts | goals) & noise("holes").chance(settings.hole_prob)
+    if landscaper is not None and landscaper.holes_in_dead_ends and settings.hole_prob:
+        holes &= dead_ends(free, starts | goals, shape)
 
     walkable = free & ~holes
     verdict.fail(_any(starts & ~flood(goals, walkable, shape)), _NO_PATH)
@@ -61,7 +64,9 @@ def draw_terrain(
     for mask, code in ((free, ICE), (starts, START), (goals, GOAL), (holes, HOLE)):
         tiles = painted(tiles, mask, code)
     if settings.split:
-        verdict.fail(is_test_layout(tiles, shape) != (settings.split == "test"), _WRONG_SPLIT)
+        elsewhere = np.zeros_like(verdict.ok)
+        elsewhere[verdict.ok] = is_test_lake(tiles[verdict.ok], shape) != (settings.split == "test")
+        verdict.fail(elsewhere, WRONG_SPLIT)
     return verdict.ok, Lakes(tiles.compress(verdict.ok, axis=0), shape)
 
 
@@ -75,13 +80,6 @@ def _landscape(layer: Layer, shape: Shape, noise: Noise, verdict: Verdict) -> Ar
     for mask, reason in drawn._rejections:
         verdict.fail(mask, reason)
     return drawn.tiles
-
-
-def is_test_layout(tiles: Array, shape: Shape) -> Array:
-    """(lake,) mask of the one layout in ten that belongs to the test split."""
-    weights = fold(np.array([shape[1]], np.uint64), np.arange(tiles.shape[1]))
-    digests = fold(tiles.astype(np.uint64) @ weights, shape[0])
-    return digests % np.uint64(10) == 0
 
 
 def carve_shore(settings: TerrainSettings, noise: Noise) -> Array:

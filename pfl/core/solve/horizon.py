@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.grid import GOAL, Array
 from pfl.core.limits import MAX_HORIZON
+from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.tables import Tables
 from pfl.core.solve.q_star import q_star
-from pfl.core.tables import Tables
 
 _MAX_SWEEPS = 100_000  # without a time limit
 _CHECK_EVERY = 8  # sweeps between looks at which lakes have settled

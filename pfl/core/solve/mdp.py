@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
+from pfl.core.model.tables import Tables
 from pfl.core.solve.routes import hops_to
-from pfl.core.tables import Tables
 
 DENSE_NODES = 160  # above this, a sparse solve beats a dense one
 _SMALL_LOOP = 2048

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
+from pfl.core.model.tables import Tables
 from pfl.core.solve.mdp import DENSE_NODES, Mdp, on_states
 from pfl.core.solve.routes import UNREACHABLE, reachable
-from pfl.core.tables import Tables
 
 _ACCURACY = 1e-9
 _ROUNDING = 2e-14  # relative to the largest value: smaller gains are noise

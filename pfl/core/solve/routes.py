@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pfl.core.grid import GOAL, Array
-from pfl.core.tables import Tables
+from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.tables import Tables
 
 UNREACHABLE = 2**30
 # Sweeps cost nodes x diameter. For graphs above this size, a sparse search wins.

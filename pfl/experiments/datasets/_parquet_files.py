@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pfl._io.atomic import replacing
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 from pfl.experiments.datasets._episodes import Episode
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pfl._io.runs import read_versioned
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 from pfl.experiments.study._variants import Variant
 from pfl.experiments.train._reports import read_csv
 from pfl.experiments.train._run import SCORE_FORMAT

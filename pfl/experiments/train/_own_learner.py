@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pfl.core.grid import GOAL
+from pfl.core.model.grid import GOAL
 from pfl.experiments.train._curve import Curve
 from pfl.experiments.train._run import Run
 

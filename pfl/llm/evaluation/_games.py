@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core.layer import Layer, chain
+from pfl.core.stack.layer import Layer, chain
 from pfl.core.wrapped import core_of
 from pfl.llm.evaluation._baselines import BASELINES
 from pfl.llm.evaluation._results import VERSION, Results, Row

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pfl._io.atomic import replacing
-from pfl.core.grid import ACTION_NAMES
+from pfl.core.model.grid import ACTION_NAMES
 from pfl.llm import figures
 from pfl.llm.evaluation._results import Row
 

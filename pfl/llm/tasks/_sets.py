@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import Shape
-from pfl.core.lake import Lake
+from pfl.core.model.grid import Shape
+from pfl.core.model.lake import Lake
 from pfl.core.solve.routes import start_hops
 from pfl.core.wrapped import core_of
 from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS, MAX_TASKS

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import GOAL, HOLE, Array, neighbours
-from pfl.core.lake import Lake
+from pfl.core.model.grid import GOAL, HOLE, Array, neighbours
+from pfl.core.model.lake import Lake
+from pfl.core.model.tables import Tables
 from pfl.core.solve.horizon import at_starts, best_action_values, best_chances, paying_for_goals
 from pfl.core.solve.routes import hops_to, hops_to_goal, start_hops
-from pfl.core.tables import Tables
 from pfl.core.wrapped import core_of
 from pfl.llm._limits import MAX_SEED, MAX_SUITE_TRAINING
 from pfl.llm.tasks._task import Task

@@ -17,9 +17,9 @@ from pfl._io.documents import parse_document
 from pfl._io.maps import as_blueprint
 from pfl._io.settings import typed_setting
 from pfl.core import checks
-from pfl.core.board_text import board_rows
 from pfl.core.env import LakeEnv
-from pfl.core.grid import ACTION_NAMES, CORE_LETTERS
+from pfl.core.model.board_text import board_rows
+from pfl.core.model.grid import ACTION_NAMES, CORE_LETTERS
 from pfl.core.solve.routes import UNREACHABLE, hops_to_goal
 from pfl.core.wrapped import core_of
 from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS

@@ -6,9 +6,9 @@ from statistics import fmean
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import GOAL, Array, neighbours
+from pfl.core.model.grid import GOAL, Array, neighbours
+from pfl.core.model.tables import Tables
 from pfl.core.solve.horizon import at_starts, best_values, paying_for_goals, policy_values
-from pfl.core.tables import Tables
 from pfl.core.wrapped import core_of
 from pfl.llm.tasks._task import Task
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from pfl.core.grid import ACTION_NAMES
+from pfl.core.model.grid import ACTION_NAMES
 from pfl.llm.text._replies import without_thoughts
 
 Message = dict[str, Any]

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from pfl.core.grid import ACTION_NAMES
+from pfl.core.model.grid import ACTION_NAMES
 from pfl.llm.text._conversation import Message
 from pfl.llm.text._lake import TextLake
 from pfl.llm.text._turn import Turn

@@ -10,8 +10,8 @@ from gymnasium.utils import RecordConstructorArgs
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
-from pfl.core.grid import GOAL, Array
-from pfl.core.lake import Lake
+from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.lake import Lake
 from pfl.core.wrapped import core_of, time_limit
 from pfl.llm._limits import MAX_REPLY_LENGTH, MAX_TASK_STEPS, MAX_TURNS
 from pfl.llm.text import _picture, _prompt

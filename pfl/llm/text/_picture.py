@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from pfl.core.scene import Scene
+from pfl.core.model.scene import Scene
 from pfl.rendering import to_rgb
 
 Cells = list[list[str]]

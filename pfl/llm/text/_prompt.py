@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from pfl.core.grid import DOWN, HIDDEN, LEFT, RIGHT, UP
-from pfl.core.lake import Lake
-from pfl.core.scene import Scene
+from pfl.core.model.grid import DOWN, HIDDEN, LEFT, RIGHT, UP
+from pfl.core.model.lake import Lake
+from pfl.core.model.scene import Scene
 from pfl.llm.text._picture import RESERVED, VIEWS, symbol
 from pfl.llm.text._replies import format_reply
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pfl.core import checks
-from pfl.core.grid import ACTION_NAMES
+from pfl.core.model.grid import ACTION_NAMES
 
 READING_RULES = 2  # Evaluations record it, so any change in what is read needs a new number.
 REPLY_FORMATS = {

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from pfl.core.grid import ACTION_NAMES, Array
+from pfl.core.model.grid import ACTION_NAMES, Array
 from pfl.core.wrapped import core_of
 from pfl.llm.tasks._task import Task
 from pfl.llm.text._lake import TextLake

@@ -10,7 +10,7 @@ from peft import PeftModel
 from torch.utils.checkpoint import checkpoint
 from transformers import GenerationConfig
 
-from pfl.core.grid import ACTION_NAMES
+from pfl.core.model.grid import ACTION_NAMES
 from pfl.llm.training._chat import Chat, Conversation
 from pfl.llm.training._packing import Tokens, packs, plain_logits, reads_trees, tree_logits
 

@@ -7,7 +7,7 @@ import torch
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from pfl.core.grid import ACTION_NAMES
+from pfl.core.model.grid import ACTION_NAMES
 
 _END, _UNKNOWN, _PAD = "<|end|>", "<|unknown|>", "<|pad|>"
 _ROLES = ["<|system|>", "<|user|>", "<|assistant|>"]

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from pfl.core import changes, checks
-from pfl.core.episodes import Episodes
-from pfl.core.read_only import refuse_edit
+from pfl.core.model.read_only import refuse_edit
+from pfl.vector.episodes import Episodes
 
 CHANGING_METHODS = ("set_maps", "change", "set_wrapper_attr")
 _OF_THE_LAKE = {
     "lake": lambda lake, world: lake,
     "P": lambda lake, world: lake.P,
     "desc": lambda lake, world: lake.desc,
-    "initial_state_distrib": lambda lake, world: lake._initial_state_distrib(),
-    "reward_range": lambda lake, world: lake._reward_range(),
-    "compute_q_table": lambda lake, world: partial(lake._q_table, world.gamma),
+    "initial_state_distrib": lambda lake, world: lake.initial_state_distrib(),
+    "reward_range": lambda lake, world: lake.reward_range(),
+    "compute_q_table": lambda lake, world: partial(lake.q_table, world.gamma),
 }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pfl.core.grid import Array, Shape, frozen
+from pfl.core.model.grid import Array, Shape, frozen
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.lakes import Lakes
+from pfl.core.model.lakes import Lakes
 
 _CONTAINERS = {dict, list}
 

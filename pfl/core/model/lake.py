@@ -11,14 +11,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.blueprint import copier, neutral_entries
-from pfl.core.grid import GOAL, HIDDEN, Array, Shape, frozen
-from pfl.core.lakes import Lakes, painted
-from pfl.core.read_only import read_only
-from pfl.core.scene import Scene, as_rows
+from pfl.core.model.blueprint import copier, neutral_entries
+from pfl.core.model.grid import GOAL, HIDDEN, Array, Shape, frozen
+from pfl.core.model.lakes import Lakes, painted
+from pfl.core.model.read_only import read_only
+from pfl.core.model.scene import Scene, as_rows
+from pfl.core.model.tables import FinishedTables, Tables, Transitions, transition_lists
 from pfl.core.solve.q_star import q_star
-from pfl.core.stack import Stack
-from pfl.core.tables import FinishedTables, Tables, Transitions, transition_lists
+from pfl.core.stack.stack import Stack
 
 
 class Lake:
@@ -113,18 +113,18 @@ class Lake:
 
     # What an env answers under the same names, single or in a batch.
 
-    def _initial_state_distrib(self) -> Array:
+    def initial_state_distrib(self) -> Array:
         starts = self.tables.starts[0]
         return read_only(starts / starts.sum())
 
-    def _reward_range(self) -> tuple[float, float]:
+    def reward_range(self) -> tuple[float, float]:
         tables = self.tables
         table = tables.reward if tables.move_reward is None else tables.pay()[~tables.terminal]
         declared = [bound for bounds in self._stack.pays.values() for bound in bounds]
         paid = [0.0, *declared, table.min(), table.max()]
         return float(min(paid)), float(max(paid))
 
-    def _q_table(
+    def q_table(
         self, own_gamma: float, max_iter: Any = None, tolerance: Any = None, *, gamma: Any = None
     ) -> Array:
         if max_iter is not None:

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.dynamics import compile_tables
-from pfl.core.generate.fixed_map import FixedMap
 from pfl.core.generate.layouts import fixed_layouts
-from pfl.core.grid import Array, Shape
-from pfl.core.lake import Lake
-from pfl.core.lakes import Lakes, in_row_order
 from pfl.core.limits import BATCH_STATES, MAX_LAKE_NUMBER, MAX_LISTED_LAKES
-from pfl.core.noise import fold, fresh_seeds, seed_keys
+from pfl.core.model.fixed_map import FixedMap
+from pfl.core.model.grid import Array, Shape
+from pfl.core.model.lake import Lake
+from pfl.core.model.lakes import Lakes, in_row_order
+from pfl.core.model.noise import fold, fresh_seeds, seed_keys
 from pfl.core.solve.routes import UNREACHABLE, start_hops
-from pfl.core.stack import Stack
+from pfl.core.stack.dynamics import compile_tables
+from pfl.core.stack.stack import Stack
 
 # A blueprint's number lies beyond the catalogue: this, plus its list's tag, plus its place.
 FIRST_BLUEPRINT = MAX_LAKE_NUMBER + 2**61

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from pfl.core.grid import Array, Shape
+from pfl.core.model.grid import Array, Shape
 
 Color = tuple[int, int, int]
 RENDER_MODES = ("human", "ansi", "rgb_array")

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
-from pfl.core.grid import CORE_LETTERS, Array, Shape
+from pfl.core.model.grid import CORE_LETTERS, Array, Shape
 
 if TYPE_CHECKING:
     from pfl.core.env import LakeEnv
-    from pfl.core.generate.lake_list import LakeList
-    from pfl.core.lake import Lake
-    from pfl.core.lakes import Lakes
-    from pfl.core.moves import Moves
-    from pfl.core.noise import Noise
-    from pfl.core.scene import Look
-    from pfl.core.tables import Tables
-    from pfl.core.view import View
+    from pfl.core.model.lake import Lake
+    from pfl.core.model.lake_list import LakeList
+    from pfl.core.model.lakes import Lakes
+    from pfl.core.model.moves import Moves
+    from pfl.core.model.noise import Noise
+    from pfl.core.model.scene import Look
+    from pfl.core.model.tables import Tables
+    from pfl.core.model.view import View
     from pfl.core.world import World
 
 
@@ -80,6 +80,7 @@ class Layer(Shortcut, RecordConstructorArgs):
         valid_on_terrain: Set it if `place` never spoils bare terrain, and rejects only terrain
             that no other try would suit. It is then tried once, and checked only after others.
         must_reach: Letters whose placed tiles must be reachable from a start.
+        holes_in_dead_ends: Keeps holes off every way between starts and goals of `draw_terrain`.
         mode_count: How many modes the layer has. Episodes begin in mode 0.
         defines_observation: Whether the layer decides what the agent sees. One layer at most.
         reads_hidden: Whether `observe` needs `view.hidden`.
@@ -97,6 +98,7 @@ class Layer(Shortcut, RecordConstructorArgs):
     keeps_routes: ClassVar[bool] = False
     valid_on_terrain: ClassVar[bool] = False
     must_reach: ClassVar[str] = ""
+    holes_in_dead_ends: ClassVar[bool] = False
     mode_count: int = 1
     defines_observation: ClassVar[bool] = False
     reads_hidden: bool = False

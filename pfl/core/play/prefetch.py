@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.compiled import CompiledLakes
-from pfl.core.generate.lake_list import LakeList
-from pfl.core.generate.memo import Memo
-from pfl.core.grid import Array
-from pfl.core.noise import Noise, fold, fresh_seeds, seed_keys
+from pfl.core.model.grid import Array
+from pfl.core.model.lake_list import LakeList
+from pfl.core.model.noise import Noise, fold, fresh_seeds, seed_keys
+from pfl.core.play.memo import Memo
+from pfl.core.stack.compiled import CompiledLakes
 from pfl.core.world import World
 
 RESET_OPTIONS = ("regenerate_map", "map_index")

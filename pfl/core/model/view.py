@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import GOAL, TREE, Array, Shape, headcount
-from pfl.core.lakes import painted
 from pfl.core.limits import MAX_WINDOW_RADIUS
-from pfl.core.scene import Look
-from pfl.core.tables import Tables
-from pfl.core.windows import windows
+from pfl.core.model.grid import GOAL, TREE, Array, Shape, headcount
+from pfl.core.model.lakes import painted
+from pfl.core.model.scene import Look
+from pfl.core.model.tables import Tables
+from pfl.core.model.windows import windows
 
 # A trail holds one of these per tile, or 0 where the agent has never been.
 TOUCHED, STOOD = 1, 3

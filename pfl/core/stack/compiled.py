@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pfl.core.dynamics import compile_tables, survey_of
-from pfl.core.grid import START, Array
-from pfl.core.lake import Lake
-from pfl.core.lakes import Lakes
-from pfl.core.stack import Stack
-from pfl.core.tables import Tables
+from pfl.core.model.grid import START, Array
+from pfl.core.model.lake import Lake
+from pfl.core.model.lakes import Lakes
+from pfl.core.model.tables import Tables
+from pfl.core.stack.dynamics import compile_tables, survey_of
+from pfl.core.stack.stack import Stack
 
 
 @dataclass(eq=False)

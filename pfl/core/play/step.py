@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pfl.core.grid import Array, Shape, neighbours
-from pfl.core.tables import Tables
-from pfl.core.view import STOOD, TOUCHED
+from pfl.core.model.grid import Array, Shape, neighbours
+from pfl.core.model.tables import Tables
+from pfl.core.model.view import STOOD, TOUCHED
 
 # (tables, places in the flat tables, canonical actions) -> the directions really taken.
 Luck = Callable[[Tables, Array, Array], Array]

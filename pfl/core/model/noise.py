@@ -9,7 +9,7 @@ import zlib
 
 import numpy as np
 
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _NEGATIVE = 0xD1B54A32D192ED03  # stands for the endless high words of a negative seed

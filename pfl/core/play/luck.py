@@ -4,9 +4,9 @@ from bisect import bisect_right
 
 import numpy as np
 
-from pfl.core.grid import Array
-from pfl.core.slips import OUTCOME_DIRECTIONS, Slips
-from pfl.core.tables import Tables
+from pfl.core.model.grid import Array
+from pfl.core.model.slips import OUTCOME_DIRECTIONS, Slips
+from pfl.core.model.tables import Tables
 
 _BINS = 1024
 _UNSETTLED = 4

@@ -8,14 +8,14 @@ import numpy as np
 
 from pfl.core import checks
 from pfl.core.changes import acts_at_once, changed
-from pfl.core.compiled import CompiledLakes
-from pfl.core.generate.lake_list import map_indices
-from pfl.core.generate.prefetch import KEEP, Prefetcher, read_options
-from pfl.core.grid import Array, neighbours
-from pfl.core.lake import Lake
 from pfl.core.limits import MAX_LAKE_NUMBER
-from pfl.core.slips import Slips
-from pfl.core.view import STOOD, TOUCHED, View
+from pfl.core.model.grid import Array, neighbours
+from pfl.core.model.lake import Lake
+from pfl.core.model.lake_list import map_indices
+from pfl.core.model.slips import Slips
+from pfl.core.model.view import STOOD, TOUCHED, View
+from pfl.core.play.prefetch import KEEP, Prefetcher, read_options
+from pfl.core.stack.compiled import CompiledLakes
 from pfl.core.world import World
 
 _UNIFORMS_AHEAD = 256

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core import slips
-from pfl.core.grid import Array
-from pfl.core.lakes import Lakes
-from pfl.core.layer import Layer
-from pfl.core.moves import Moves
-from pfl.core.stack import Stack
-from pfl.core.tables import Tables, plain_tables
+from pfl.core.model import slips
+from pfl.core.model.grid import Array
+from pfl.core.model.lakes import Lakes
+from pfl.core.model.moves import Moves
+from pfl.core.model.tables import Tables, plain_tables
+from pfl.core.stack.layer import Layer
+from pfl.core.stack.stack import Stack
 
 
 def compile_tables(stack: Stack, lakes: Lakes, shared: bool = False) -> Tables:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pfl.core.grid import Array, frozen
+from pfl.core.model.grid import Array, frozen
 
 # (action, outcome) -> direction. A slip's outcomes are ordered a-1, a, a+1, as in FrozenLake-v1.
 OUTCOME_DIRECTIONS = (np.arange(4)[:, None] + np.arange(-1, 3)) % 4

@@ -7,15 +7,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core import batch_checks
-from pfl.core.batch import ALL, Group, LakeBatch
-from pfl.core.generate.prefetch import KEEP, read_options
-from pfl.core.grid import Array
-from pfl.core.luck import SlipSampler, directions_drawn
-from pfl.core.scene import Scene, Screen
-from pfl.core.step import Luck
-from pfl.core.view import STOOD, View
+from pfl.core.model.grid import Array
+from pfl.core.model.scene import Scene, Screen
+from pfl.core.model.view import STOOD, View
+from pfl.core.play.luck import SlipSampler, directions_drawn
+from pfl.core.play.prefetch import KEEP, read_options
+from pfl.core.play.step import Luck
 from pfl.core.world import World
+from pfl.vector import batch_checks
+from pfl.vector.batch import ALL, Group, LakeBatch
 
 _NEVER = 2**62
 

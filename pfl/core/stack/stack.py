@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.grid import CORE_LETTERS, Array
-from pfl.core.layer import Layer
 from pfl.core.limits import MAX_MODES, MAX_STATES
-from pfl.core.view import View
+from pfl.core.model.grid import CORE_LETTERS, Array
+from pfl.core.model.view import View
+from pfl.core.stack.layer import Layer
 
 if TYPE_CHECKING:
-    from pfl.core.generate.lake_list import LakeList
-    from pfl.core.lake import Lake
+    from pfl.core.model.lake import Lake
+    from pfl.core.model.lake_list import LakeList
 
 
 class Stack:
@@ -33,6 +33,7 @@ class Stack:
         self.reads_last_step = any(layer.reads_last_step for layer in self.layers)
         self.chooser = next(iter(self.having("choose_lakes")), None)
         self.landscaper = next(iter(self.having("draw_terrain")), None)
+        self.spares_routes = bool(self.landscaper and self.landscaper.holes_in_dead_ends)
         self.looks = {k: look for layer in self.layers for k, look in layer.looks.items()}
         self.letters = CORE_LETTERS + "".join(layer.letters for layer in self.layers)
 

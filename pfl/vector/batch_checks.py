@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from pfl.core import checks
-from pfl.core.grid import Array
 from pfl.core.limits import MAX_LAKE_NUMBER
+from pfl.core.model.grid import Array
 
 
 def autoreset_mode(value: Any) -> AutoresetMode:

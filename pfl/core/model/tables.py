@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.grid import GOAL, HOLE, START, TREE, Array, Shape, neighbours
-from pfl.core.lakes import Lakes
-from pfl.core.read_only import ReadOnlyDict, ReadOnlyList, refuse_edit
-from pfl.core.slips import OUTCOME_DIRECTIONS, Slips
+from pfl.core.model.grid import GOAL, HOLE, START, TREE, Array, Shape, neighbours
+from pfl.core.model.lakes import Lakes
+from pfl.core.model.read_only import ReadOnlyDict, ReadOnlyList, refuse_edit
+from pfl.core.model.slips import OUTCOME_DIRECTIONS, Slips
 
 
 @dataclass(eq=False)

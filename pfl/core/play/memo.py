@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from pfl.core.compiled import CompiledLakes
-from pfl.core.grid import Array
 from pfl.core.limits import MAX_STATES
+from pfl.core.model.grid import Array
+from pfl.core.stack.compiled import CompiledLakes
 from pfl.core.world import World
 
 

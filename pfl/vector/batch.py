@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pfl.core.changes import acts_at_once, changed
-from pfl.core.compiled import CompiledLakes
-from pfl.core.generate.lake_list import map_indices
-from pfl.core.generate.prefetch import Prefetcher
-from pfl.core.grid import Array
-from pfl.core.lake import Lake
-from pfl.core.lake_infos import LakeInfos
-from pfl.core.noise import fresh_seeds, seed_keys
+from pfl.core.model.grid import Array
+from pfl.core.model.lake import Lake
+from pfl.core.model.lake_list import map_indices
+from pfl.core.model.noise import fresh_seeds, seed_keys
+from pfl.core.play.prefetch import Prefetcher
+from pfl.core.stack.compiled import CompiledLakes
 from pfl.core.world import World
+from pfl.vector.lake_infos import LakeInfos
 
 ALL = slice(None)
 
@@ -75,7 +75,7 @@ class LakeBatch:
         """Moves `envs` on by one reset, and returns those that are then on another board."""
         prefetcher, lakes = self.prefetcher, getattr(self.prefetcher, "lakes", None)
         if self.older:
-            boards, numbers = self.gather(self._boards, envs), prefetcher.numbers[envs]
+            boards, numbers = self.gather(self._letters, envs), prefetcher.numbers[envs]
         rebuilt = others = prefetcher.advance(envs, chosen)
         if chosen is not None or prefetcher.lakes is not lakes:  # any row may have moved
             moved = ~prefetcher.stale if self.older else ALL
@@ -86,7 +86,7 @@ class LakeBatch:
         if self.older:
             left = (g._replace(envs=g.envs[prefetcher.stale[g.envs]]) for g in self.older)
             self.older = [group for group in left if len(group.envs)]
-            repainted = (boards != self.gather(self._boards, envs)).any(axis=1)
+            repainted = (boards != self.gather(self._letters, envs)).any(axis=1)
             others = envs[repainted | (numbers != prefetcher.numbers[envs])]
         self._forget(rebuilt)
         return others
@@ -147,7 +147,7 @@ class LakeBatch:
                 everyones[envs], present[envs] = values, True
         return [*self._lake_infos, *((name, *entry) for name, entry in found.items())]
 
-    def _boards(self, group: Group) -> Array:
+    def _letters(self, group: Group) -> Array:
         return group.lakes.tables.tiles[self.rows[group.envs], : self.world.tiles]
 
     def _forget(self, envs: Array) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 
 
 @dataclass(frozen=True, eq=False)

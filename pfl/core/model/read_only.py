@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pfl.core.grid import Array
+from pfl.core.model.grid import Array
 
 
 def refuse_edit(what: str, error: type[Exception] = TypeError) -> NoReturn:

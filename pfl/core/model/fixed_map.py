@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.blueprint import neutral_entries
-from pfl.core.board_text import board_rows
-from pfl.core.lakes import Lakes
-from pfl.core.layer import ENTRY_OWNERS, LETTER_OWNERS, Layer
-from pfl.core.stack import Stack
+from pfl.core.model.blueprint import neutral_entries
+from pfl.core.model.board_text import board_rows
+from pfl.core.model.lakes import Lakes
+from pfl.core.stack.layer import ENTRY_OWNERS, LETTER_OWNERS, Layer
+from pfl.core.stack.stack import Stack
 
 
 class FixedMap:

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from pfl.core.grid import Array, Shape, frozen
+from pfl.core.model.grid import Array, Shape, frozen
 
 _COPIED_PER_CELL = 16  # copying this many bytes costs less than gathering one
 

@@ -1,0 +1,1 @@
+"""Running episodes on compiled lakes, and keeping the next lakes ready."""
