@@ -15,7 +15,7 @@ from pfl.core.model.grid import Array
 from pfl.core.stack.layer import Layer, arguments_of
 from pfl.core.world import SHORE_DEFAULTS
 from pfl.core.wrapped import world_of
-from pfl.experiments._fingerprint import callables_in, described
+from pfl.experiments._described import callables_in, described
 from pfl.preset import LAKE_ENV_ID, TIME_LIMIT, make_preset
 from pfl.wrappers import EgocentricObservation, FogOfWar, PixelObservation, RegenerateOnReset
 

@@ -6,7 +6,7 @@ import runpy
 import pytest
 
 pytest.importorskip("matplotlib")
-from pfl.experiments._fingerprint import Fingerprint, callables_in
+from pfl.experiments._described import callables_in
 from tests.experiments.studies import RUNS, study
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -47,25 +47,6 @@ def loaded(tmp_path):
     return load
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "part"),
-    [
-        ("-1.0", "-2.0", "COST"),
-        ("[1, 2]", "[3, 2]", "SCALES"),
-        ("times=2", "times=3", "doubled"),
-        ("times * value", "times + value", "doubled"),
-        ('"H"', '"G"', "Base.tile"),
-        ("[0]", "[1]", "Toll.dynamics"),
-        ("    def dynamics", "    # Why.\n\n    def dynamics", None),
-        ("lean=0.5", "lean=0.6", None),
-        ("CALLS = []", "CALLS = [1]", None),
-    ],
-)
-def test_a_fingerprint_follows_what_the_code_reaches(loaded, old, new, part):
-    before, after = (Fingerprint(code["Toll"]).parts for code in (loaded(), loaded(old, new)))
-    assert {name for name in before if before[name] != after[name]} == {part} - {None}
-
-
 def test_two_lambdas_are_both_followed():
     schedules = {"learning_rate": lambda left: left, "clip_range": lambda left: 0.2}
     assert list(callables_in(schedules).values()) == list(schedules.values())
@@ -76,9 +57,9 @@ def test_a_changed_layer_or_learner_is_refused_until_it_is_restored(loaded, tmp_
         return study(tmp_path / "study", add=[code["Toll"]], learner=code["learn"])
 
     first = run(loaded())
-    with pytest.raises(ValueError, match=r"the layer Toll has changed.*\(in COST\)"):
+    with pytest.raises(ValueError, match=r"the layer Toll has changed.*\(in COST, mine.py\)"):
         run(loaded("-1.0", "-2.0"))
-    with pytest.raises(ValueError, match=r"the learner learn has changed.*\(in learn\)"):
+    with pytest.raises(ValueError, match=r"has changed.*\(in mine.py\)"):
         run(loaded("lean=0.5", "lean=0.6"))
     assert run(loaded()) == first
     assert len(RUNS) == 2

@@ -13,7 +13,7 @@ from pfl._io.progress import ProgressBar
 from pfl.core import checks
 from pfl.core.limits import MAX_DATASET_STEPS
 from pfl.core.wrapped import world_of
-from pfl.experiments._fingerprint import described
+from pfl.experiments._described import described
 from pfl.experiments._provenance import claimed, provenance
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
 from pfl.experiments.datasets._episodes import BEHAVIOURS, Episode, play_stream

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from pfl._io.extras import require
+from pfl._io.fingerprint import Fingerprint
 from pfl._io.progress import ProgressBar
 from pfl._io.runs import MANIFEST, claim_folder, read_versioned, run_folder
 from pfl.core import checks
 from pfl.core.limits import MAX_STUDY_ROWS, MAX_STUDY_RUNS
-from pfl.experiments._fingerprint import Fingerprint
 from pfl.experiments._recipe import AddLayer, LakeSource
 from pfl.experiments.study._comparison import Outcome
 from pfl.experiments.study._report import write_report

@@ -25,7 +25,7 @@ class StudyRuns:
 
     def check_code(self, variants_notes: Iterable[Mapping[str, Any]]) -> None:
         """Against every finished run, since all of them may meet in one table."""
-        parts = ("code", "libraries")
+        parts = ("sources", "libraries")
         notes: dict[str, Any] = {part: {} for part in parts}
         for own, part in itertools.product(variants_notes, parts):
             notes[part] |= own[part]

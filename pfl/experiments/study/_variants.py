@@ -16,7 +16,7 @@ import numpy as np
 from pfl._io.runs import as_recorded
 from pfl.core import checks
 from pfl.core.limits import MAX_STUDY_RUNS
-from pfl.experiments._fingerprint import described
+from pfl.experiments._described import described
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
 from pfl.experiments.train._run import Run
 from pfl.experiments.train._training import Training, hyperparameter_names, takes_any_name

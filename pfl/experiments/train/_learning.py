@@ -15,7 +15,7 @@ from pfl import sb3
 from pfl._io.atomic import replacing
 from pfl.core import checks
 from pfl.core.limits import MAX_ROLLOUT_VALUES
-from pfl.experiments._fingerprint import described
+from pfl.experiments._described import described
 from pfl.experiments.train._algorithms import ALGORITHMS, policy_for
 from pfl.experiments.train._curriculum import callback_for
 from pfl.experiments.train._curve import Curve

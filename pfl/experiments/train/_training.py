@@ -10,7 +10,7 @@ from typing import Any
 
 from pfl.core import checks
 from pfl.core.limits import MAX_ENVS, MAX_TEST_MAPS, MAX_TRAINING_STEPS
-from pfl.experiments._fingerprint import callables_in, described
+from pfl.experiments._described import callables_in, described
 from pfl.experiments.train._algorithms import ALGORITHMS, DEFAULTS, NEWEST_DEFAULTS, batch_size_for
 
 Learner = Callable[..., Any]  # (make_env, seed, steps, **hyperparameters) -> a policy
