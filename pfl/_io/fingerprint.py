@@ -250,8 +250,6 @@ def _global_names(code: CodeType) -> Iterator[str]:
 
 def _assignments(cell: ast.Module | None, name: str) -> str:
     """The cell's own statements that give `name` its value."""
-    statements = [
-        s for s in (cell.body if cell else ()) if isinstance(s, ast.Assign | ast.AnnAssign)
-    ]
-    texts = map(ast.unparse, statements)
+    statements = cell.body if cell else []
+    texts = (ast.unparse(s) for s in statements if isinstance(s, ast.Assign | ast.AnnAssign))
     return "\n".join(text for text in texts if re.match(rf"{name}\b", text))

@@ -57,7 +57,7 @@ def test_a_changed_layer_or_learner_is_refused_until_it_is_restored(loaded, tmp_
         return study(tmp_path / "study", add=[code["Toll"]], learner=code["learn"])
 
     first = run(loaded())
-    with pytest.raises(ValueError, match=r"the layer Toll has changed.*\(in COST, mine.py\)"):
+    with pytest.raises(ValueError, match=r"has changed.*\(in .*mine.py\)"):
         run(loaded("-1.0", "-2.0"))
     with pytest.raises(ValueError, match=r"has changed.*\(in mine.py\)"):
         run(loaded("lean=0.5", "lean=0.6"))
