@@ -1,69 +1,41 @@
-"""JSON, TOML and YAML, read as plain values. No document can run code or outgrow its text."""
+"""JSON, TOML and YAML, read as plain values. No document can run code."""
 
-import json
 import re
 from collections.abc import Iterable
-from contextlib import suppress
-from itertools import islice
+from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
+
+import rapidjson
+import tomli
+import yaml
 
 from pfl._io.text import read_text
-from pfl._io.values import decimal, split_pairs, unique
-from pfl.core.limits import MAX_FILE_VALUES, MAX_JSON_COLLECTIONS, MAX_NESTING, MAX_SIDE
-from pfl.core.stack.layer import ENTRY_OWNERS
+from pfl._io.values import decimal, literal, split_pairs
+from pfl.core.limits import MAX_FILE_BYTES, MAX_NESTING
 
 SUFFIXES = (".json", ".toml", ".yaml", ".yml")
-# How many values an entry may have per tile of the largest canvas.
-_PER_TILE = {"action_permutation": 0, "success_rate": 0, "sleighs": 2, "maps": 4} | dict.fromkeys(
-    ("fixed_map", "start_pos", "goal_pos", "obs_permutation", "rewards", "map_weights"), 1
-)
-_USERS_PER_TILE = 4
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_JSON = json.JSONDecoder(object_pairs_hook=unique, parse_float=decimal)
-_JSON_COMMENTS = re.compile(_STRING + r"|((?:(?:#|//)[^\n]*\s*)++|/\*(?s:.*?)(?:\*/|\Z))")
-_JSON_SLIPS = re.compile(_STRING + r"|\b(True|False|TRUE|FALSE|None)\b|(,)(?=\s*+[\]}])")
-_TOML_SLIPS = re.compile(r"^([ \t]*+[\w-]++[ \t]*+=[ \t]*+)(True|False|TRUE|FALSE)\b", re.MULTILINE)
-_TOML_TEXT = re.compile(  # comments, and the four kinds of string
-    r'(?:#[^\n]*\s*)++|"{3}(?s:[^"\\]|\\.|"(?!""))*+"*|'
-    + _STRING
-    + r"|'{3}(?:[^']|'(?!''))*+'*|'[^'\n]*'?"
-)
-_TOML_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+[\w-]++[ \t]*+){{{MAX_NESTING}}}")
-_TOML_FLOAT = re.compile(r"[=,]\s*+[-+\d_]++\.")
+MAX_TOML_BYTES = 2**21  # the parser spends a kilobyte on a table
+MAX_YAML_VALUES = 2**22  # with aliases written out; a long text counts as several
 
 
 def read_document(path: Path) -> Any:
-    if path.suffix.lower() not in SUFFIXES:
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise ValueError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}")
-    if not (text := read_text(path)).strip():
+    text = read_text(path, MAX_TOML_BYTES if suffix == ".toml" else MAX_FILE_BYTES)
+    if not text.strip():
         raise ValueError(f"{path} is empty")
-    return parse_document(text, path.suffix.lower(), str(path), "config")
+    return parse_document(text, suffix, str(path))
 
 
-def parse_document(
-    text: str, suffix: str, source: str, holds: Literal["config", "map", "rows"] = "rows"
-) -> Any:
-    """Errors name `source`, and the line where there is one.
-
-    What the document `holds` decides how many values it may have.
-    """
+def parse_document(text: str, suffix: str, source: str) -> Any:
+    """Errors name `source`, and the line where there is one."""
     try:
-        if suffix == ".json":
-            boards = {"config": 0, "map": 1, "rows": text.count("{")}[holds]
-            document = _json(text, _most_values(text) + boards * MAX_SIDE**2)
-        elif suffix == ".toml":
-            document = _toml(text, _most_values(text) + (holds == "map") * MAX_SIDE**2)
-        else:
-            from pfl._io.yaml_reader import read_yaml
-
-            document = read_yaml(text, _most_values(text))
-        _check_nesting(document, 0)
+        return _plain({".json": _json, ".toml": _toml}.get(suffix, _yaml)(text))
     except RecursionError:
         raise ValueError(f"{source} is nested more than {MAX_NESTING} levels deep") from None
     except ValueError as error:
-        raise ValueError(f"{source}: {error}{_quoted_line(text, str(error))}") from None
-    return document
+        raise ValueError(f"{source}: {error}") from None
 
 
 def typed_pairs(option: str, pairs: Iterable[str] | None, example: str = "") -> dict[str, Any]:
@@ -80,68 +52,96 @@ def locate(path: Path, key: str) -> str:
     return f"{path}: line {text.count(chr(10), 0, found.end()) + 1}" if found else str(path)
 
 
-def _quoted_line(text: str, message: str) -> str:
-    """The line of a syntax error, which shows a tab, a no-break space or a Markdown fence."""
-    if not (
-        found := re.search(r"^line (\d+) is not valid|\(at line (\d+), column \d+\)$", message)
-    ):
-        return ""
-    line = next(islice(re.finditer(r".*\n?", text), int(found[1] or found[2]) - 1, None), [""])[0]
-    return f": {line.rstrip()!r}" if line.strip() and len(line) <= 100 else ""
+def _invalid(language: str, cause: object, text: str, position: int) -> ValueError:
+    """Quotes the line, which shows a tab, a no-break space or a Markdown fence."""
+    number = text.count("\n", 0, position) + 1
+    line = text[text.rfind("\n", 0, position) + 1 :].partition("\n")[0].rstrip()
+    quoted = f": {line!r}" if 0 < len(line) <= 100 else ""
+    return ValueError(f"line {number} is not valid {language} ({cause}){quoted}")
 
 
-def _most_values(text: str) -> int:
-    """Room for a blueprint of the largest canvas, but only for the entries that are named."""
-    if len(text) <= MAX_FILE_VALUES:
-        return MAX_FILE_VALUES
-    per_tile = dict.fromkeys(ENTRY_OWNERS, _USERS_PER_TILE) | _PER_TILE
-    share = sum(count for name, count in per_tile.items() if name in text)
-    return MAX_FILE_VALUES + MAX_SIDE**2 * share
-
-
-def _check_count(count: int, most: int, what: str) -> None:
-    if count > most:
-        raise ValueError(f"it holds more than the limit of {most:,} {what}")
-
-
-def _json(text: str, most: int) -> Any:
-    """JSON5 and Hjson readers refuse `True` and `None`; json-repair accepts half a file."""
-
-    def without_comment(match: re.Match[str]) -> str:
-        return "\n" * match[0].count("\n") if match[1] else match[0]
-
-    def repaired(match: re.Match[str]) -> str:
-        return match[1].lower().replace("none", "null") if match[1] else match[0] * (not match[2])
-
-    _check_count(text.count(","), most, "values")
-    _check_count(text.count("[") + text.count("{"), MAX_JSON_COLLECTIONS, "lists and tables")
-    with suppress(json.JSONDecodeError):
-        return _JSON.decode(text)
-    text = _JSON_SLIPS.sub(repaired, _JSON_COMMENTS.sub(without_comment, text))
-    try:
-        return _JSON.decode(text)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"line {error.lineno} is not valid JSON ({error.msg})") from None
-
-
-def _toml(text: str, most: int) -> Any:
-    """`tomllib` spends a kilobyte on a table, and memory by the square of a key's parts."""
-    import tomllib
-
-    outline = _TOML_TEXT.sub("x", text)
-    if _TOML_DEEP_KEY.search(outline):
-        raise RecursionError
-    _check_count(outline.count(",") + outline.count("="), most, "values")
-    tables = sum(map(outline.count, ".[{")) - _TOML_FLOAT.subn("", outline)[1]
-    _check_count(tables, MAX_FILE_VALUES, "lists and tables")
-    text = _TOML_SLIPS.sub(lambda match: match[1] + match[2].lower(), text)
-    return tomllib.loads(text, parse_float=decimal)
-
-
-def _check_nesting(value: Any, depth: int) -> None:
+def _plain(value: Any, depth: int = 0) -> Any:
+    if not isinstance(value, dict | list):
+        return decimal(str(value)) if isinstance(value, Decimal) else value
     if depth >= MAX_NESTING:
         raise RecursionError
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            if isinstance(item, dict | list):
-                _check_nesting(item, depth + 1)
+    if isinstance(value, list):
+        return [_plain(item, depth + 1) for item in value]
+    return {key: _plain(item, depth + 1) for key, item in value.items()}
+
+
+def _unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    mapping = {}
+    for key, value in pairs:
+        if isinstance(key, list | dict):
+            raise ValueError("a key must be a plain name")
+        if key in mapping:
+            raise ValueError(f"{key!r} is given twice; keep one")
+        mapping[key] = value
+    return mapping
+
+
+class _JsonDecoder(rapidjson.Decoder):
+    start_object = list
+    end_object = staticmethod(_unique)
+
+
+def _json(text: str) -> Any:
+    numbers = rapidjson.NM_DECIMAL | rapidjson.NM_NAN  # a Decimal keeps the zeros of 1.000
+    leniency = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
+    try:
+        return _JsonDecoder(number_mode=numbers, parse_mode=leniency)(text)
+    except rapidjson.JSONDecodeError as error:
+        place, _, cause = str(error).partition(": ")
+        before = text.encode()[: int(place.split()[-1])].decode(errors="ignore")
+        raise _invalid("JSON", cause.rstrip("."), text, len(before)) from None
+
+
+def _toml(text: str) -> Any:
+    """Unlike `tomllib`, tomli bounds a key's parts, which cost memory by their square."""
+    try:
+        return tomli.loads(text, parse_float=decimal)
+    except tomli.TOMLDecodeError as error:
+        raise _invalid("TOML", error.msg, text, error.pos) from None
+
+
+class _YamlLoader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
+    """Types bare values as `--set` does. `SafeLoader` reads 010 as 8, and 1e-3 as text."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return node.value if node.style else literal(node.value)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        return _unique(self.construct_pairs(node, deep))
+
+
+def _yaml(text: str) -> Any:
+    try:
+        _check_yaml(text)
+        return yaml.load(text, _YamlLoader)
+    except yaml.MarkedYAMLError as error:
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise _invalid("YAML", cause, text, getattr(error.problem_mark, "index", 0)) from None
+    except yaml.YAMLError as error:
+        raise ValueError(str(error).splitlines()[0]) from None
+
+
+def _check_yaml(text: str) -> None:
+    """Refuses tags, deep nesting and aliases that swell the file, before anything is built."""
+    size, begun = 0, []
+    anchored: dict[str | None, int] = {}
+    for event in yaml.parse(text, _YamlLoader):
+        if getattr(event, "tag", None):
+            raise _invalid("YAML", "tags are not read", text, getattr(event.start_mark, "index", 0))
+        if isinstance(event, yaml.AliasEvent):
+            size += anchored.get(event.anchor, 1)
+        elif isinstance(event, yaml.NodeEvent):
+            begun.append((event.anchor, size))
+            size += 1 + len(getattr(event, "value", "")) // 64
+        if isinstance(event, yaml.ScalarEvent | yaml.CollectionEndEvent):
+            anchor, start = begun.pop()
+            anchored[anchor] = size - start
+        if len(begun) > MAX_NESTING:
+            raise RecursionError
+        if size > MAX_YAML_VALUES:
+            raise ValueError(f"its values and aliases expand past the limit of {MAX_YAML_VALUES:,}")

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from pfl._io.atomic import check_free, write_text
-from pfl._io.documents import SUFFIXES, locate, parse_document
+from pfl._io.documents import SUFFIXES, locate, parse_document, read_document
 from pfl._io.text import read_text
 from pfl._io.values import literal, to_float
 from pfl.core import checks
@@ -31,13 +32,13 @@ def load_map(path: str | os.PathLike[str]) -> dict[str, Any]:
     Define or import your own layers first, if the map uses their letters.
     """
     path = Path(path)
-    text, suffix = read_text(path), path.suffix.lower()
-    if suffix not in SUFFIXES and re.match(r"\s*(\{\s*\"|\[\s*[\"\[])", text):
-        suffix = ".json"
-    if suffix not in SUFFIXES or not text.strip():
-        return as_blueprint(text, str(path))
     try:
-        return as_blueprint(parse_document(text, suffix, str(path), "map"), str(path))
+        if path.suffix.lower() in SUFFIXES:
+            return as_blueprint(read_document(path), str(path))
+        text = read_text(path)
+        if re.match(r"\s*(\{\s*\"|\[\s*[\"\[])", text):
+            return as_blueprint(parse_document(text, ".json", str(path)), str(path))
+        return as_blueprint(text, str(path))
     except _EntryError as error:
         raise ValueError(f"{locate(path, error.key)}: {error.cause}") from None
 
@@ -127,8 +128,6 @@ def _as_json(blueprint: dict[str, Any]) -> str:
 
 
 def _as_yaml(blueprint: dict[str, Any]) -> str:
-    import yaml
-
     rest = {key: entry for key, entry in blueprint.items() if key != "board"}
     board = "board:\n" + "".join(f"- {json.dumps(row)}\n" for row in blueprint["board"])
     return board + (yaml.safe_dump(rest, default_flow_style=None, sort_keys=False) if rest else "")

@@ -64,29 +64,21 @@ def typed_setting(name: str, value: Any) -> Any:
         return checks.integer(name, values.to_int(name, value), 1)
     if list[int] in kinds and isinstance(value, str) and "," in value and value[0] != "[":
         checks.refuse(name, value, "a flat index (row * width + col), or a list such as [9, 14]")
-    for kind in kinds:
-        if typing.get_origin(kind) in (list, tuple, Sequence):
-            if isinstance(value, str) and (inside := re.fullmatch(r"\s*[\[(](.*)[])]\s*", value)):
-                value = parse_document(f"[{inside[1]}]", ".yaml", name)  # a list in a table's cell
-            if isinstance(value, list | tuple) or not {int, float} & set(kinds):
-                return _typed_items(name, value, kind)
-    word: Any = value.strip().lower() if isinstance(value, str) else value
-    if {bool, str} <= set(kinds) and isinstance(value, str) and not values.is_flag(value):
-        make_preset(**{name: word})  # it alone knows the other words
-        return word
-    return values.convert(name, value, hint, word)
+    if isinstance(value, str) and (inside := re.fullmatch(r"\s*[\[(](.*)[])]\s*", value)):
+        value = parse_document(f"[{inside[1]}]", ".yaml", name)  # a list in a table's cell
+    if Sequence[Any] in kinds:
+        return _lakes(name, value)
+    word = value.strip().lower() if isinstance(value, str) else value
+    typed = values.convert(name, word, hint, word)
+    if bool in kinds and type(typed) not in (bool, int):
+        make_preset(**{name: typed})  # it alone knows the words beside True and False
+    return typed
 
 
-def _typed_items(name: str, items: Any, kind: Any) -> Sequence[Any]:
-    item_kind, *others = typing.get_args(kind)
+def _lakes(name: str, items: Any) -> list[Any]:
+    """Lake numbers and maps."""
     if not isinstance(items, list | tuple):
         checks.refuse(name, items, "a list in brackets, such as [9, 14]")
-    if typing.get_origin(kind) is tuple:
-        if len(items) != 1 + len(others):
-            checks.refuse(name, items, f"a number, or a list of {1 + len(others)} numbers")
-        return tuple(values.convert(name, item, item_kind) for item in items)
-    if item_kind is not Any:
-        return [values.convert(name, item, item_kind) for item in items]
     return [
         _blueprint(f"{name}[{place}]", item, "Write out what {} holds in its place")
         if isinstance(item, dict | list) or (isinstance(item, str) and re.search("[A-Za-z]", item))

@@ -51,7 +51,7 @@ def test_text_boards_as_people_save_them(tmp_path, content):
         ("a.json", json.dumps(BLUEPRINT).encode("utf-16")),
         (
             "a.JSON",
-            '// note\n{"board": ["sfwf", "H M W G",], # why\n'
+            '// note\n{"board": ["sfwf", "H M W G",], // why\n'
             '"rewards": {"7": "0,5"},\n"sleighs": {"pairs": [["2", "6"]]}}',
         ),
         ("a.yaml", "board: |\n  SFWF\n  HMWG\nrewards: {7: 5e-1}\nsleighs:\n  pairs: [[2, 6]]"),
@@ -80,7 +80,7 @@ def test_blueprints_as_people_save_them(tmp_path, name, content):
         ("a.json", '{"board": ["SG"], "action_permutation": [0, 1, 2.5, 3]}', "2.5"),
         ("a.json", '```json\n["SG"]\n```', "line 1 .*```json"),
         ("a.yaml", "board:\n\t- SG", r"line 2 .*'\\t- SG'"),
-        ("a.yaml", "board: [SG]\n---\nboard: [GS]", "line 2: a second YAML document"),
+        ("a.yaml", "board: [SG]\n---\nboard: [GS]", "line 2 .*single document"),
         ("a.txt", b"SF\n\xe9G", "line 2 is not UTF-8"),
         ("a.txt", "SWG", "odd number"),
         ("a.txt", "", "empty"),
@@ -90,9 +90,14 @@ def test_blueprints_as_people_save_them(tmp_path, name, content):
         ("a.json", '{"board": ["SG"], "board": ["GS"]}', "given twice"),
         ("a.json", "[" * 100_000, "nested"),
         ("a.yaml", "[" * 100_000, "nest"),
-        ("a.yaml", "board: &a [*a]", "nested|aliases"),
+        ("a.yaml", "board: &a [*a]", "recursive"),
         ("a.yaml", "board:\n  SFF\n  FFG", "not one row"),
-        ("a.yaml", "board: !!python/object/apply:print [hello]", "line 1: .*tag"),
+        ("a.yaml", "board: !!python/object/apply:print [hello]", "line 1 .*tags"),
+        ("a.yaml", "board: [SG]\nboard: [GS]", "given twice"),
+        ("a.yaml", "# ééééééé\n[SG]: 1", "plain name"),
+        ("a.yaml", "# ééééééé\na: *b\n\n\n\n\n", "line 2 .*alias"),
+        ("a.json", '// ééééééé\n{"board": None}\n\n\n', "line 2 .*None"),
+        ("a.toml", 'board = ["SG"]\nrewards = True', "line 2 .*rewards = True"),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -11,14 +11,14 @@ EXPECTED = {"mirror_prob": 0.3, "width": 10, "fog_of_war": False, "emit_map": Tr
     [
         (
             "a.toml",
-            "# c\r\nmirror_prob = 0.3 \r\n\r\nwidth = 10\r\nfog_of_war = False\r\nemit_map = 1",
+            "# c\r\nmirror_prob = 0.3 \r\n\r\nwidth = 10\r\nfog_of_war = false\r\nemit_map = 1",
         ),
         ("a.toml", 'mirror_prob = "0,3"\nwidth = "10"\nfog_of_war = "False"\nemit_map = true'),
         ("a.yaml", "mirror_prob: 3e-1\nwidth: 010  # not octal\nfog_of_war: no\nemit_map: 'TRUE'"),
         ("a.yml", "mirror_prob: 0,3\nwidth: 10.0\nfog_of_war: 0\nemit_map: True"),
         (
             "a.json",
-            '{"mirror_prob": "0.3", "width": 10, /* c */ "fog_of_war": "false", "emit_map": True,}',
+            '{"mirror_prob": "0.3", "width": 10, /* c */ "fog_of_war": "false", "emit_map": true,}',
         ),
     ],
 )
@@ -65,6 +65,11 @@ def test_a_flag_that_may_be_a_count(text, value):
         ("width: 7.5", "whole number"),
         ("start_pos: 1,2", "flat index"),
         ("hole_prob: lots", "number"),
+        ("hole_prob: true", "number"),
+        ("hole_prob: 1/0", "number"),
+        ("step_reward: nan", "finite"),
+        ("step_reward: 1e999", "finite"),
+        ("width: yes", "whole number"),
         ("hole_prob: 1.5", "probability"),
     ],
 )

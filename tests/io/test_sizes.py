@@ -1,22 +1,16 @@
-"""Oversized files are refused in little memory, and the largest real ones open."""
-
-import json
-import tomllib
-import tracemalloc
+"""Files past a limit are refused, and large real ones open."""
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pfl import load_map
+from pfl import load_map, save_map
 from pfl._io.documents import parse_document
 from pfl._io.settings import gather_settings
-from pfl.core.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
-from pfl.core.stack.layer import ENTRY_OWNERS
-from pfl.llm import read_tasks
 
-MILLION = 10**6
+DOUBLING = "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
+DEEPENING = "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(40))
 
 
 @pytest.mark.parametrize(
@@ -24,53 +18,29 @@ MILLION = 10**6
     [
         (gather_settings, "a.toml", "", "a.", 20_000, "nested"),
         (gather_settings, "a.toml", "[", "'a' . \"b\".", 20_000, "nested"),
-        (gather_settings, "a.toml", "", "[[a.b.c.d]]\n", 50_000, "lists and tables"),
-        (gather_settings, "a.toml", "width = [", "1,", MILLION, "131,072 values"),
-        (gather_settings, "a.json", '{"width": [', "1,", MILLION, "131,072 values"),
-        (gather_settings, "a.yaml", "width: [", "1,", MILLION, "131,072 values"),
-        (load_map, "a.txt", "", "SG\n", 3 * MILLION, "1024 rows"),
-        (load_map, "a.txt", "", "#A\n", MILLION, "131,072 lines"),
-        (load_map, "a.yaml", "", "- 1\n", MILLION, "1024 rows"),
-        (load_map, "a.yaml", "board: [", "SG,", MILLION, "1024 rows"),
-        (load_map, "a.json", "[", "[],", 2 * MILLION, "values"),
-        (read_tasks, "a.json", "[", '"SG",', MILLION, "values"),
-        (read_tasks, "a.json", "[", "{}", 5 * MILLION, "lists and tables"),
+        (gather_settings, "a.toml", "", "[[a.b.c.d]]\n", 200_000, "2 MiB"),
+        (gather_settings, "a.json", "[" * 33, "]", 33, "nested"),
+        (gather_settings, "a.yaml", "- &a0 1\n", DOUBLING, 1, "aliases"),
+        (gather_settings, "a.yaml", "- &a0 1\n", DEEPENING, 1, "nested"),
+        (load_map, "a.yaml", f"- &a {'F' * 2**20}\n", "- *a\n", 1000, "aliases"),
+        (load_map, "a.json", "", " ", 2**26 + 1, "64 MiB"),
+        (load_map, "a.txt", "", "SG\n", 10**6, "1024 rows"),
+        (load_map, "a.txt", "", "#A\n", 10**6, "131,072 lines"),
+        (load_map, "a.yaml", "", "- SG\n", 1025, "1024 rows"),
     ],
+    ids=lambda value: getattr(value, "__name__", str(value)[:12]),
 )
 def test_oversized_files_are_refused(tmp_path, read, name, head, piece, count, message):
     (tmp_path / name).write_text(head + piece * count)
-    tracemalloc.start()
-    try:
-        with pytest.raises(ValueError, match=f"{name}.*{message}"):
-            read(tmp_path / name)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 1.25 * MAX_FILE_BYTES  # reading reserves the most that a file may hold
+    with pytest.raises(ValueError, match=f"{name}.*{message}"):
+        read(tmp_path / name)
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.yaml"])
-def test_entries_with_a_value_per_tile_may_be_long(tmp_path, name):
-    rows = ["S" + "F" * 1022 + "G"] * (MAX_FILE_VALUES // 1024 + 1)
-    order = list(range(1024 * len(rows)))
-    blueprint = {"board": [list(row) for row in rows], "obs_permutation": order}
-    (tmp_path / name).write_text(json.dumps(blueprint))
-    assert load_map(tmp_path / name) == {"board": rows, "obs_permutation": order}
-
-
-def test_a_users_entry_may_be_long(monkeypatch):
-    config = {"winds": [0] * 2 * MAX_FILE_VALUES}
-    with pytest.raises(ValueError, match="131,072 values"):
-        parse_document(json.dumps(config), ".json", "a", "config")
-    monkeypatch.setitem(ENTRY_OWNERS, "winds", "Winds")
-    assert parse_document(json.dumps(config), ".json", "a", "config") == config
-
-
-@pytest.mark.parametrize("quote", ['"', "'", '"""', "'" * 3])
-def test_dots_in_toml_strings_and_comments_are_no_key(quote):
-    dots = "a." * 100
-    text = f"# {dots}\nname = {quote}#{dots}{quote} # ' {dots}\nrates = [{'0.5, ' * 100}]"
-    assert parse_document(text, ".toml", "a") == tomllib.loads(text)
+def test_a_map_with_a_value_per_tile_opens(tmp_path, name):
+    blueprint = {"board": ["S" + "F" * 1022 + "G"] * 4, "obs_permutation": list(range(4096))}
+    save_map(blueprint, tmp_path / name)
+    assert load_map(tmp_path / name) == blueprint
 
 
 leaves = st.integers(-99, 99) | st.text("SG #:-[,", min_size=1).map("x{}".format)

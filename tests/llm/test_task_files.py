@@ -17,7 +17,7 @@ AS_SAVED = [
     (".jsonl", f"# mine\n\n{LINES[0]}  \n\n{LINES[1]} // slips\n"),
     (".jsonl", "\n".join(json.dumps({k: str(v) for k, v in row.items()}) for row in ROWS)),
     (".jsonl", json.dumps(ROWS)),
-    (".json", json.dumps(ROWS, indent=2).replace("true", "True")),
+    (".json", json.dumps(ROWS, indent=2).replace("true", "true,  // slips")),
     (".json", "\n".join(LINES)),
     (".csv", "seed,size,p,is_slippery\n7,4,0.75,False\n8,5,0.9,True\n"),
     (

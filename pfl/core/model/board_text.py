@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.limits import MAX_FILE_VALUES, MAX_SIDE
+from pfl.core.limits import MAX_BOARD_LINES, MAX_SIDE
 
 _SEPARATORS = re.compile(r"[\s,;]+")
 _COMMENT = re.compile(r"(^|\s)(#|//).*")
@@ -88,8 +88,8 @@ def _lines(text: str, name: str) -> Iterator[tuple[int, str]]:
         text = text.replace(line_break, "\n")
     number, counted = 1, 0
     for count, line in enumerate(_LINE.finditer(text)):
-        if count == MAX_FILE_VALUES:
-            raise ValueError(f"{name} has more than the limit of {MAX_FILE_VALUES:,} lines")
+        if count == MAX_BOARD_LINES:
+            raise ValueError(f"{name} has more than the limit of {MAX_BOARD_LINES:,} lines")
         number += text.count("\n", counted, counted := line.start(1))
         yield number, line[1]
 
