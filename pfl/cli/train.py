@@ -59,7 +59,7 @@ def train(
     hyper: HyperOption = None,
     policy: PolicyOption = None,
     curriculum: Annotated[
-        str, typer.Option(help="Which lakes to train on: uniform, regret or sampled-regret.")
+        str, typer.Option(help="Which lakes to train on: uniform, learnability or regret.")
     ] = "uniform",
     agents: AgentsOption = None,
     collisions: CollisionsOption = None,

@@ -1,4 +1,4 @@
-"""A regret curriculum for SB3's algorithms."""
+"""A curriculum for SB3's algorithms."""
 
 import time
 from typing import Any
@@ -19,8 +19,9 @@ class RegretCallback(BaseCallback):
     when training ends. Scoring happens before a rollout, never during one.
 
     Attributes:
-        history: A row per update: `steps`, `new_regret` and `buffer_regret` (means),
-            `buffer_lakes`, and `cpu_seconds` spent on it. They are also logged under `curriculum/`.
+        history: A row per update: `steps`, the means `new_success`, `new_regret` and
+            `buffer_regret`, `buffer_lakes`, and the `cpu_seconds` spent on it. They are also logged
+            under `curriculum/`.
     """
 
     def __init__(self, sampler: RegretSampler, every: int = 100_000) -> None:
@@ -49,6 +50,7 @@ class RegretCallback(BaseCallback):
         self.training_env.env_method("set_maps", *sampler.update(self.model))
         self._due += ((steps - self._due) // self.every + 1) * self.every
         row = {
+            "new_success": sampler.new_success,
             "new_regret": sampler.new_regret,
             "buffer_regret": float(sampler.regret.sum()) / max(len(sampler.regret), 1),
             "buffer_lakes": len(sampler.regret),

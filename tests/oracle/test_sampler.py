@@ -127,3 +127,19 @@ def test_a_seed_repeats_and_a_saved_state_goes_on(episodes):
 def test_what_has_no_regret_to_go_by_is_refused(env, arguments, message):
     with pytest.raises(ValueError, match=message):
         RegretSampler(env, **arguments).update(lambda _: 0)
+
+
+def test_learnability_keeps_the_lakes_nearest_an_even_chance():
+    env = training_env(num_maps=30, first_map=100, width=4, height=4, hole_prob=0.1, min_hops=1)
+    sampler, table = RegretSampler(env, size=5, score="learnability"), UNIFORM[:16]
+    for _ in range(40):
+        _, weights = sampler.update(table)
+    chances = []
+    for lake in range(100, 130):
+        env.reset(options={"map_index": lake})
+        chances.append(by_induction(env, table, 20)[0])
+    scores = np.multiply(chances, np.subtract(1, chances))
+    assert max(chances) > 0.6  # so that the easiest lakes are not the answer
+    best = np.sort(scores)[::-1][:5]
+    assert scores[sampler.buffer - 100] == pytest.approx(best)
+    assert weights[:5] == pytest.approx(0.9 * best / best.sum())

@@ -9,7 +9,12 @@ from pfl.core import checks
 from pfl.core.wrapped import core_of
 from pfl.oracle import RegretSampler
 
-_EPISODES = {"regret": None, "sampled-regret": 4}
+_NAMED: dict[str, dict[str, Any]] = {
+    "regret": {},
+    "sampled-regret": {"episodes": 4},
+    "learnability": {"score": "learnability"},
+    "sampled-learnability": {"score": "learnability", "episodes": 4},
+}
 _UPDATES, _FEWEST_LAKES, _MOST_LAKES = 20, 8, 500
 
 
@@ -18,16 +23,13 @@ def checked_curriculum(
 ) -> dict[str, Any] | None:
     """Every setting, for the record. None stands for uniform sampling."""
     if not isinstance(given, Mapping):
-        if (
-            given is None
-            or checks.choice("curriculum", given, ("uniform", *_EPISODES)) == "uniform"
-        ):
+        if given is None or checks.choice("curriculum", given, ("uniform", *_NAMED)) == "uniform":
             return None
-        given = {"episodes": _EPISODES[given]}
+        given = _NAMED[given]
     # Scoring costs in proportion to lakes x states, so this holds it to a share of the training.
     states = core_of(env).world.states
     size = min(max(steps // (_UPDATES * states), _FEWEST_LAKES), _MOST_LAKES)
-    settings = {"size": size, "replay": 0.5, "episodes": None}
+    settings = {"size": size, "replay": None, "score": "regret", "episodes": None}
     for name in sorted(given.keys() - {*settings, "every"}, key=str):
         raise ValueError(checks.unknown_name("curriculum setting", name, [*settings, "every"]))
     sampler = RegretSampler(env, **{name: given.get(name, v) for name, v in settings.items()})

@@ -20,6 +20,7 @@ from pfl.experiments.train._algorithms import ALGORITHMS, policy_for
 from pfl.experiments.train._curriculum import callback_for
 from pfl.experiments.train._curve import Curve
 from pfl.experiments.train._run import Run
+from pfl.experiments.train._seeds import stream
 from pfl.experiments.train._training import sb3_arguments
 from pfl.wrappers import WindowObservation
 
@@ -32,14 +33,15 @@ def untrained_model(run: Run) -> Any:
     training, envs = run.training, _training_envs(run)
     assert training.algorithm is not None
     kind = ALGORITHMS[training.algorithm].load()
-    arguments = _fitted(sb3_arguments(training.hyperparameters), envs)
+    arguments = _fitted(sb3_arguments(training, envs.num_envs), envs)
     arguments.setdefault("policy", policy_for(training.algorithm, run.recipe.is_picture))
     # A user's own policy class reads the window in its own way.
     if run.recipe.given_to(WindowObservation) and isinstance(arguments["policy"], str):
         arguments["policy_kwargs"].setdefault("features_extractor_class", sb3.WindowExtractor)
+    seed = stream(run.seed, "network", bits=32)
     try:
         with one_thread():
-            model = kind(env=envs, seed=run.seed, device="cpu", **arguments)
+            model = kind(env=envs, seed=seed, device="cpu", **arguments)
     except (TypeError, AssertionError) as error:
         given = described(training.hyperparameters)
         raise ValueError(f"{kind.__name__} refuses {given}: {error}") from error
@@ -52,9 +54,10 @@ def learn(run: Run, checkpoint: Path, report: Callable[[int, str], None]) -> Any
     model, steps = untrained_model(run), run.training.steps
     if checkpoint.exists():
         model = type(model).load(checkpoint, model.env, device="cpu")
-        model.set_random_seed(model.seed + model.num_timesteps)  # or it would replay its lakes
+        model.set_random_seed(stream(run.seed, "network", model.num_timesteps, bits=32))
         if hasattr(model, "learning_starts"):  # the replay buffer is not saved
             model.learning_starts = model.num_timesteps + 1
+    model.env.seed(stream(run.seed, "episodes", model.num_timesteps))
     recorder = _Recorder(Curve(steps, report, model.pfl_curve), steps, checkpoint)
     callbacks: list[BaseCallback] = [recorder]
     if run.shared and type(getattr(model, "rollout_buffer", None)) is RolloutBuffer:
@@ -88,8 +91,8 @@ def _training_envs(run: Run) -> Any:
     stack, count = run.recipe.build("train"), run.training.n_envs
     assert count is not None
     if run.shared:
-        return sb3.make_shared_vec_env(count, run.seed, stack=stack, **run.game)
-    return sb3.make_vec_env(count, run.seed, stack=stack)
+        return sb3.make_shared_vec_env(count, stack=stack, **run.game)
+    return sb3.make_vec_env(count, stack=stack)
 
 
 def _fitted(arguments: dict[str, Any], envs: Any) -> dict[str, Any]:

@@ -8,8 +8,7 @@ from typing import Any
 from pfl.core.model.grid import GOAL
 from pfl.experiments.train._curve import Curve
 from pfl.experiments.train._run import Run
-
-_SEEDS_PER_RUN = 2**20
+from pfl.experiments.train._seeds import stream
 
 
 def learn(run: Run, report: Callable[[int, str], None]) -> tuple[Any, list[dict[str, Any]], int]:
@@ -51,14 +50,14 @@ class _EnvMaker:
         self._run, self._made, self.curve, self.steps = run, 0, curve, 0
 
     def __call__(self) -> Any:
-        env, seed = self._run.env("train"), self._run.seed * _SEEDS_PER_RUN + self._made
+        env, seed = self._run.env("train"), stream(self._run.seed, "episodes", self._made)
         self._made += 1
         env.reset(seed=seed)
         if self._run.shared:
             for rank, agent in enumerate(env.possible_agents):
-                env.action_space(agent).seed(seed * len(env.possible_agents) + rank)
+                env.action_space(agent).seed(stream(seed, "actions", rank))
         else:
-            env.action_space.seed(seed)
+            env.action_space.seed(stream(seed, "actions"))
             # Not a wrapper, which `vectorize` and the oracle would refuse as unknown.
             watcher = _Watcher(env, self)
             env.step, env.reset = watcher.step, watcher.reset

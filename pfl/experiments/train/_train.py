@@ -66,7 +66,7 @@ def train(
     out, hyperparameters = Path(out), with_policy(hyperparameters, policy)
     defaults = recorded_defaults(out, RUN_FORMAT)
     training = Training.checked(algorithm, steps, n_envs, test_maps, hyperparameters, defaults)
-    seed = checks.integer("seed", seed, 0, 2**31)
+    seed = checks.integer("seed", seed)
     recipe = Recipe.for_learning(lake, layers)
     curriculum = checked_curriculum(curriculum, recipe.build("train"), training.steps)
     run = Run(recipe, training, seed, shared, curriculum)

@@ -100,15 +100,18 @@ def takes_any_name(learner: Learner | None) -> bool:
     return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
-def sb3_arguments(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
+def sb3_arguments(training: Training, slots: int) -> dict[str, Any]:
     """Turns the schedules and activations that are given as text into what SB3 takes."""
     from stable_baselines3.common.utils import LinearSchedule
     from torch import nn
 
-    arguments = dict(hyperparameters)
+    arguments = dict(training.hyperparameters)
+    # SB3 reads a schedule after each rollout, so one that fell to 0 would waste the last.
+    floor = min(1, arguments.get("n_steps", 1) * slots / training.steps) / 2
     for name in _SCHEDULED:
         if isinstance(arguments.get(name), str):
-            arguments[name] = LinearSchedule(_first_value(name, arguments[name]), 0.0, 1.0)
+            first = _first_value(name, arguments[name])
+            arguments[name] = LinearSchedule(first, first * floor, 1 - floor)
     network = arguments["policy_kwargs"] = dict(arguments.get("policy_kwargs") or {})
     if isinstance(activation := network.get("activation_fn"), str):
         known = {option.lower(): option for option in nn.modules.activation.__all__}
@@ -166,7 +169,7 @@ def _check_hyperparameters(algorithm: str, values: Mapping[str, Any]) -> None:
 
 def _first_value(name: str, schedule: str) -> float:
     if not re.fullmatch(r"lin_(\d+\.?\d*|\.\d+)(e-?\d{1,2})?", schedule, re.ASCII):
-        checks.refuse(name, schedule, "a number, a schedule, or like lin_3e-3 to fall from it to 0")
+        checks.refuse(name, schedule, "a number, a schedule, or like lin_3e-3 to fall from it")
     return float(schedule.removeprefix("lin_"))
 
 
