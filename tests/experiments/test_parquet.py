@@ -27,7 +27,7 @@ def tables(tmp_path):
 @pytest.mark.parametrize("observation", ["index", "grid"])
 def test_it_holds_what_minari_holds(tables, tmp_path, observation):
     minari = pytest.importorskip("minari")
-    lake = {**LAKE, "observation": observation}
+    lake = {**LAKE, "observation": observation, "mirror_prob": 0}  # each format draws its own slips
     steps, lakes = tables("a", lake, streams=2)
     folder = collect("a-v0", lake, steps=100, streams=2, root=tmp_path, progress=False)
     dataset = minari.MinariDataset(folder / "data")

@@ -6,21 +6,23 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from pfl._io.extras import require
+from pfl._io.migrations.datasets import DATASET
 from pfl._io.progress import ProgressBar
+from pfl._io.runs import check_can_go_on
 from pfl.core import checks
 from pfl.core.limits import MAX_DATASET_STEPS
 from pfl.core.wrapped import world_of
 from pfl.experiments._described import described
 from pfl.experiments._provenance import claimed, provenance
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
-from pfl.experiments.datasets._episodes import BEHAVIOURS, Episode, play_stream
+from pfl.experiments.datasets._episodes import BEHAVIOURS, Episode, Job, play_stream
 from pfl.oracle import Expert, WithMemory
 from pfl.wrappers import EmitQStar
 
-_RUN = ("pfl-collect", 2)
 _SHARD_EPISODES, _SHARD_BYTES = 4096, 2**25
 _BYTES_PER_STEP = 256  # of Python's objects, besides the observation's values
 _DATASET_ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+", re.ASCII)
@@ -42,9 +44,10 @@ def collect(
 ) -> Path:
     """Writes a dataset with Q* labels, and returns its folder. A stopped job resumes.
 
-    `minari.load_dataset(dataset_id)` opens the default format. Each episode's `infos` hold `q_star`
-    and `map_index`, and its metadata its `stream`, its `expertise` and its `map`. As Parquet, the
-    folder holds the same in two tables: `steps`, with a row per step, and `lakes`.
+    `minari.load_dataset(dataset_id)` opens the default format. Each episode's `infos` hold
+    `q_star`, `map_index` and `map`, and its metadata its `stream`, its `expertise`, and the `seed`
+    and `options` that replay it. As Parquet, the folder holds two tables: `steps`, with a row per
+    step, and `lakes`.
 
     Args:
         dataset_id: Such as "lake/ramp-v0".
@@ -77,27 +80,29 @@ def collect(
     notes = provenance(recipe.code() | code, ("minari" if for_minari else "pyarrow",))
     (env := recipe.build()).reset(seed=0)
 
-    job = {"behaviour": label, "streams": streams, "steps": steps, "seed": seed}
-    job |= {"lake": recipe.record(), "format": None if for_minari else format}
+    settings = {"behaviour": label, "streams": streams, "steps": steps, "seed": seed}
+    settings |= {"lake": recipe.record(), "format": None if for_minari else format}
     if for_minari:
         from pfl.experiments.datasets import _minari_files as files
     else:
         from pfl.experiments.datasets import _parquet_files as files  # type: ignore[no-redef]
     folder = files.folder_of(dataset_id, root)
     with (
-        claimed(folder, _RUN, job, notes, lambda file: files.is_scrap(folder, file)),
+        claimed(folder, DATASET, settings, notes, lambda file: files.is_scrap(folder, file)),
         ProgressBar("Steps", streams * steps, progress) as report,
     ):
         description = f"Frozen Lake with Q* labels: {streams} streams of {steps} steps"
         about = {"dataset_id": dataset_id, "algorithm_name": label, "description": description}
         writer = files.Writer(folder, env, about)
         first, saved = divmod(writer.total_steps, steps)
+        if first < streams:
+            check_can_go_on(folder, *DATASET)
+        # Parquet stores no seeds, and seeding each episode would cost it a third of its speed.
+        job = Job(recipe, behaviour, steps, seed, seeds_episodes=for_minari)
         episodes = (
             episode
             for stream in range(first, streams)
-            for episode in play_stream(
-                recipe, stream, steps, behaviour, seed, saved * (stream == first)
-            )
+            for episode in play_stream(job, stream, saved * (stream == first))
         )
         for shard in _shards(episodes):
             writer.append(shard)
@@ -131,7 +136,7 @@ def _checked(behaviour: Any, recipe: Recipe) -> tuple[str, dict[str, Any]]:
         return f"Expert(gamma={behaviour.gamma})", {}
     if hasattr(behaviour, "predict"):
         ours = recipe.build().observation_space
-        if (theirs := getattr(behaviour, "observation_space", ours)) != ours:
+        if not _can_read(theirs := getattr(behaviour, "observation_space", ours), ours):
             raise ValueError(
                 f"the behaviour was trained on {_sized(theirs)}, and this lake gives "
                 f"{_sized(ours)}. Use the layers and observation of its training, where the "
@@ -143,6 +148,14 @@ def _checked(behaviour: Any, recipe: Recipe) -> tuple[str, dict[str, Any]]:
     if callable(behaviour):
         return f"policy {described(behaviour)}", {"the behaviour": behaviour}
     return "policy table", {"the behaviour": np.asarray(behaviour)}
+
+
+def _can_read(trained_on: Any, given: Any) -> bool:
+    """SB3 records a picture's space with the channels first, and turns observations itself."""
+    if len(given.shape or ()) == 3 and trained_on != given:
+        low, high = (np.moveaxis(bound, -1, 0) for bound in (given.low, given.high))
+        return given.dtype == np.uint8 and trained_on == gym.spaces.Box(low, high, dtype=np.uint8)
+    return trained_on == given
 
 
 def _sized(space: Any) -> str:

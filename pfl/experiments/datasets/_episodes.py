@@ -32,18 +32,29 @@ class Episode(NamedTuple):
     expertise: float  # NaN for a user's policy
     map_index: int
     blueprint: str
+    seed: int | None  # of the reset that replays it, or None if it follows on from the last
 
 
-def play_stream(
-    recipe: Recipe, stream: int, steps: int, behaviour: Any, seed: int, saved: int = 0
-) -> Iterator[Episode]:
-    """Up to step `steps`, where the last episode is truncated.
+class Job(NamedTuple):
+    recipe: Recipe
+    behaviour: Any
+    steps: int  # per stream
+    seed: int
+    seeds_episodes: bool  # or else only the first of each stream
+
+
+def play_stream(job: Job, stream: int, saved: int = 0) -> Iterator[Episode]:
+    """Up to the job's last step, where the last episode is truncated.
 
     The first `saved` steps are replayed and not given, to get the stream back to where it was.
     """
+    recipe, behaviour, steps, seed, seeds_episodes = job
     env, generator = recipe.without_unseen_fog().build(), np.random.default_rng([seed, stream])
     core: Any = env.unwrapped
-    reset_seed: int | None = int(generator.integers(2**62))
+    first_seed = int(generator.integers(2**62))
+    # A seeded reset would bring back the fog that earlier episodes have lifted.
+    stack = core.world.stack
+    seeds_episodes &= stack.clears_trail(True) == stack.clears_trail(False)
     uniform = _uniforms(generator).__next__
     named = isinstance(behaviour, str)
     policy = Expert(env) if named else behaviour
@@ -53,7 +64,10 @@ def play_stream(
     every = recipe.episodes_per_lake
     step, number, map_index, blueprint = 0, 0, -1, ""
     while step < steps:
-        observation, info = env.reset(seed=reset_seed)
+        own_seed = first_seed + number if seeds_episodes or not number else None
+        if number and seeds_episodes:  # a seeded reset's luck, while the draw of lakes goes on
+            core.np_random = np.random.default_rng(own_seed)
+        observation, info = core.reset(seed=None if number else first_seed)
         if core.map_index != map_index:
             map_index = core.map_index
             blueprint = json.dumps(core.lake.blueprint(), separators=(",", ":"))
@@ -80,8 +94,8 @@ def play_stream(
         else:
             played = tuple(observations), tuple(labels), tuple(actions), tuple(rewards)
             about = stream, guided if named else math.nan, map_index, blueprint
-            yield Episode(*played, terminated, truncated, *about)
-        number, reset_seed = number + 1, None
+            yield Episode(*played, terminated, truncated, *about, own_seed)
+        number += 1
 
 
 def _guides(policy: Any, env: Any, uniform: Callable[[], float]) -> Callable[[], Guide]:

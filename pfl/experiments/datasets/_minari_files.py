@@ -1,8 +1,9 @@
 """Minari's HDF5 layout, written so that a kill at any moment leaves a readable dataset.
 
-Minari's own writer appends in place, which a kill can corrupt. Here episodes go into shard files,
-and the main file holds links to them. A shard, then the main file, then the metadata are each
-replaced atomically, so the metadata never counts an episode that cannot be read.
+Minari's own writer appends in place, which a kill can corrupt, and on episodes this short its
+chunked arrays take five times the space. Here episodes go into shard files, and the main file holds
+links to them. A shard, then the main file, then the metadata are each replaced atomically, so the
+metadata never counts an episode that cannot be read.
 """
 
 import io
@@ -18,14 +19,21 @@ import gymnasium as gym
 import h5py
 import minari
 import numpy as np
+from minari.data_collector.callbacks import EpisodeMetadataCallback
 from minari.namespace import NAMESPACE_METADATA_FILENAME
 from minari.serialization import serialize_space
 from minari.storage import get_dataset_path
 
 from pfl._io.atomic import replacing, write_json
+from pfl.core.model.grid import Array
+from pfl.core.wrapped import world_of
 from pfl.experiments.datasets._episodes import Episode
 
 _TEXT = h5py.string_dtype()
+_COMPACT = h5py.h5p.create(h5py.h5p.GROUP_CREATE)
+_COMPACT.set_attr_phase_change(16, 16)  # past the usual 8, attributes get an index of kilobytes
+_WITH_PARENTS = h5py.h5p.create(h5py.h5p.LINK_CREATE)
+_WITH_PARENTS.set_create_intermediate_group(True)
 
 
 def folder_of(dataset_id: str, root: str | os.PathLike[str] | None) -> Path:
@@ -41,6 +49,7 @@ def is_scrap(folder: Path, file: Path) -> bool:
 
 class Writer:
     def __init__(self, folder: Path, env: gym.Env[Any, Any], about: dict[str, str]) -> None:
+        self._is_fixed = world_of(env).fixed is not None
         depth = about["dataset_id"].count("/")
         self._namespaces = [path / NAMESPACE_METADATA_FILENAME for path in folder.parents[:depth]]
         self._data = folder / "data"
@@ -79,7 +88,9 @@ class Writer:
         shard = self._data / f"episodes_from_{first}.hdf5"
         with _hdf5(shard) as file:
             for number, (name, episode) in enumerate(zip(names, episodes, strict=True), first):
-                _write_episode(h5py.h5g.create(file.id, name.encode()), number, episode)
+                arrays = _arrays(episode)
+                attributes = _attributes(number, episode, self._is_fixed)
+                _write_group(file.id, name, attributes | EpisodeMetadataCallback()(arrays), arrays)
         with _hdf5(self._main, extend=True) as file:
             links = file.id.links
             for link in map(str.encode, names):
@@ -108,16 +119,23 @@ def _hdf5(path: Path, extend: bool = False) -> Iterator[Any]:
         partial.write_bytes(content.getbuffer())
 
 
-def _write_episode(group: Any, number: int, episode: Episode) -> None:
-    """On arrays this small, h5py's low-level calls take a fraction of the time of its others."""
-    length = len(episode.actions)
-    is_last = np.arange(length) == length - 1
+def _attributes(number: int, episode: Episode, is_fixed: bool) -> dict[str, Any]:
     attributes = {
+        "id": number,
+        "total_steps": len(episode.actions),
+        "seed": episode.seed,
+        "options/map_index": None if is_fixed else episode.map_index,
         "stream": episode.stream,
         "expertise": episode.expertise,
         "map": episode.blueprint,
     }
-    arrays = {
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _arrays(episode: Episode) -> dict[str, Array]:
+    length = len(episode.actions)
+    is_last = np.arange(length) == length - 1
+    return {
         "observations": np.array(episode.observations),
         "actions": np.array(episode.actions),
         "rewards": np.array(episode.rewards),
@@ -125,15 +143,23 @@ def _write_episode(group: Any, number: int, episode: Episode) -> None:
         "truncations": is_last & episode.truncated,
         "infos/q_star": np.array(episode.q_star),
         "infos/map_index": np.full(length + 1, episode.map_index),
+        # `minari.combine_datasets` keeps the infos, but no attribute of ours.
+        "infos/map": np.array([episode.blueprint, *[""] * length], _TEXT),
     }
-    for name, value in {**attributes, "id": number, "total_steps": length}.items():
+
+
+def _write_group(
+    file: Any, name: str, attributes: dict[str, Any], arrays: dict[str, Array]
+) -> None:
+    """On arrays this small, h5py's low-level calls take a fraction of the time of its others."""
+    group = h5py.h5g.create(file, name.encode(), gcpl=_COMPACT)
+    for key, value in attributes.items():
         array = np.array(value, _TEXT if isinstance(value, str) else None)
-        h5py.h5a.create(group, name.encode(), _type_of(array.dtype), _space(())).write(array)
-    h5py.h5g.create(group, b"infos")
-    for name, array in arrays.items():
-        kind = _type_of(array.dtype)
-        dataset = h5py.h5d.create(group, name.encode(), kind, _space(array.shape))
-        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, array, kind)
+        h5py.h5a.create(group, key.encode(), _type_of(array.dtype), _space(())).write(array)
+    for key, array in arrays.items():
+        kind, space = _type_of(array.dtype), _space(array.shape)
+        dataset = h5py.h5d.create(group, key.encode(), kind, space, lcpl=_WITH_PARENTS)
+        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, array, None if array.dtype == _TEXT else kind)
 
 
 @cache
