@@ -1,13 +1,15 @@
 """Installs the committed tree as a stranger would, outside the checkout, and uses it.
 
-Usage: python .ci/check_installs.py [git] [wheel] [EXTRA ...] [lowest] [tests]
+Usage: python .ci/check_installs.py [git] [wheel] [EXTRA ...] [lowest-base] [lowest] [tests]
 
 With no arguments it does all but `tests`. `lowest` runs the tests on the lowest versions that
-pyproject.toml allows. `tests` runs them on the newest: start the script with another Python to try
-that one. It is too slow for CI, so run it before a release and after changing a dependency.
+pyproject.toml allows with every extra, and `lowest-base` with none: an extra may ask for a newer
+NumPy. `tests` runs them on the newest: start the script with another Python to try that one. It is
+too slow for CI, so run it before a release and after changing a dependency.
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -29,6 +31,15 @@ COMMANDS = {
 NEEDS_TORCH = {"sb3", "ray", "llm-train", "lowest", "tests"}
 
 
+def lowest_pins(extras: list[str]) -> list[str]:
+    """Each package at the highest of the lower bounds that are declared for it."""
+    groups = PROJECT["optional-dependencies"]
+    declared = [*PROJECT["dependencies"], *(item for extra in extras for item in groups[extra])]
+    bounds = [found.groups() for item in declared if (found := re.match(r"(.+)>=([\d.]+)", item))]
+    bounds.sort(key=lambda bound: [int(part) for part in bound[1].split(".")])
+    return [f"{package}=={version}" for package, version in dict(bounds).items()]
+
+
 def check(name: str, folder: Path) -> None:
     def run(program: str, *arguments: object, cwd: Path = folder) -> None:
         subprocess.run(
@@ -40,13 +51,9 @@ def check(name: str, folder: Path) -> None:
     subprocess.run(["git", "clone", "-q", ROOT, clone], check=True)
     if name in NEEDS_TORCH:
         run("pip", "install", "-q", TORCH)
-    if name in ("lowest", "tests"):
-        extras = PROJECT["optional-dependencies"]
-        declared = [
-            *PROJECT["dependencies"],
-            *(item for group in extras.values() for item in group),
-        ]
-        pins = [item.replace(">=", "==") for item in declared if ">=" in item and name == "lowest"]
+    if name in ("lowest-base", "lowest", "tests"):
+        extras = ["dev"] if name == "lowest-base" else list(PROJECT["optional-dependencies"])
+        pins = [] if name == "tests" else lowest_pins(extras)
         run("pip", "install", "-q", f"{clone}[{','.join(extras)}]", *pins)
         run("pytest", "-q", "-n", "auto", cwd=clone)
         return
@@ -65,7 +72,7 @@ def check(name: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["git", "wheel", *COMMANDS, "lowest"]:
+    for name in sys.argv[1:] or ["git", "wheel", *COMMANDS, "lowest-base", "lowest"]:
         with tempfile.TemporaryDirectory() as folder:
             check(name, Path(folder))
         print(f"=== {name}: works", flush=True)

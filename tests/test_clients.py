@@ -39,6 +39,7 @@ def test_none_turns_a_switch_off(name):
     )
 
 
+@pytest.mark.slow
 def test_minaris_collector_stores_the_infos(tmp_path, monkeypatch):
     minari, _ = pytest.importorskip("minari"), pytest.importorskip("jax")  # the collector needs it
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
@@ -80,6 +81,7 @@ def test_only_one_empty_step_may_follow_an_episode():
         env.step({})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("finished", ["leave", "park"])
 def test_supersuits_bridge_to_sb3(finished):
     supersuit, sb3 = pytest.importorskip("supersuit"), pytest.importorskip("stable_baselines3")
@@ -96,6 +98,68 @@ def test_torchrl_builds_checks_and_plays(observation):
     env = torchrl.GymEnv(PRESET, **FRESH | {"observation": observation})
     torchrl.check_env_specs(env)
     assert env.rollout(500)["next", "done"][-1]
+
+
+# A start beside the goal and one far from it, so that some agent finishes long before another.
+UNEVEN = {"fixed_map": ["SGFFFFFS"], "finished": "park", "observation": "egocentric"}
+
+
+def test_torchrls_pettingzoo_wrapper_plays_on_after_one_agent_finishes():
+    torchrl = pytest.importorskip("torchrl.envs")
+    env = torchrl.PettingZooWrapper(shared_lake_v0.parallel_env(2, 10, **UNEVEN), seed=0)
+    torchrl.check_env_specs(env)
+    after = env.rollout(200, break_when_any_done=False)["next"]
+    finished, done = after["agent", "info", "finished"].bool().reshape(200, 2), after["done"][:, 0]
+    assert (finished.any(1) & ~done).any()
+    assert done.sum() >= 20
+
+
+def test_skrls_ippo_trains_on_after_one_agent_finishes():
+    pytest.importorskip("skrl")
+    from skrl.envs.wrappers.torch import wrap_env
+    from skrl.memories.torch import RandomMemory
+    from skrl.multi_agents.torch.ippo import IPPO
+    from skrl.trainers.torch import SequentialTrainer
+    from skrl.utils import set_seed
+    from skrl.utils.model_instantiators.torch import categorical_model, deterministic_model
+
+    set_seed(0)
+    env = wrap_env(shared_lake_v0.parallel_env(2, 10, **UNEVEN), "pettingzoo")
+    agents = env.possible_agents
+    net = {
+        "observation_space": env.observation_space(agents[0]),
+        "action_space": env.action_space(agents[0]),
+        "network": [{"name": "net", "input": "OBSERVATIONS", "layers": [8], "activations": "tanh"}],
+    }
+    models = {
+        agent: {
+            "policy": categorical_model(**net, output="ACTIONS"),
+            "value": deterministic_model(**net, output="ONE"),
+        }
+        for agent in agents
+    }
+    memories = {agent: RandomMemory(memory_size=64) for agent in agents}
+    settings = {"rollouts": 64, "experiment": {"write_interval": 0, "checkpoint_interval": 0}}
+    for part in ("observation", "state", "value"):  # skrl refuses its own empty defaults
+        settings[f"{part}_preprocessor_kwargs"] = {agent: {} for agent in agents}
+    settings["learning_rate_scheduler_kwargs"] = {agent: {} for agent in agents}
+    learner = IPPO(
+        possible_agents=agents,
+        models=models,
+        memories=memories,
+        observation_spaces=env.observation_spaces,
+        state_spaces=env.state_spaces,
+        action_spaces=env.action_spaces,
+        cfg=settings,
+    )
+    models[agents[0]]["policy"].init_state_dict()
+    weights = next(models[agents[0]]["policy"].parameters())
+    before = weights.detach().clone()
+    schedule = {"timesteps": 64, "headless": True, "close_environment_at_exit": False}
+    SequentialTrainer(env=env, agents=learner, cfg=schedule).train()
+    first, second = (memories[agent].get_tensor_by_name("rewards") for agent in agents)
+    assert (first != second).any()
+    assert (weights != before).any()
 
 
 def test_tianshou_stores_the_infos():

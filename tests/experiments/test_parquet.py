@@ -140,3 +140,8 @@ def test_the_command_takes_a_policy_from_a_file(tmp_path, monkeypatch):
     arguments = "collect down --format parquet --behaviour agent.py:down --steps 20"
     CliRunner().invoke(app, arguments.split(), catch_exceptions=False)
     assert pq.read_table("datasets/down/steps")["action"].to_pylist() == [1] * 20
+
+
+def test_the_command_asks_for_a_missing_name():
+    result = CliRunner().invoke(app, ["collect"], catch_exceptions=False)
+    assert (result.exit_code, "Missing argument" in result.output) == (2, True)
