@@ -2,26 +2,38 @@
 
 import re
 import typing
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.table import Table
+from typer.core import TyperCommand
 
 from pfl._io import values
 from pfl._io.text import read_text
 from pfl.cli.common import console
 from pfl.core import checks
 
+if TYPE_CHECKING:
+    from pfl.llm import Task
+
 _PROMPT = "Prompt"
+TasksOption = Annotated[
+    list[Path],
+    typer.Option(
+        metavar="PATH",
+        help="The suite's folder, or JSONL, JSON, CSV or Parquet. Repeat it for more.",
+    ),
+]
 TextOption = Annotated[
     list[str] | None,
     typer.Option(
         "--text",
         metavar="NAME=VALUE",
         help="One of TextLake's options: view, image, reply_format, examples, moves_per_turn, "
-        "format_penalty, history, status, max_turns or reading_rules. Repeat it for more.",
+        "format_penalty, history, status or max_turns. Repeat it for more.",
         rich_help_panel=_PROMPT,
     ),
 ]
@@ -49,6 +61,35 @@ SizeOption = Annotated[
 ]
 
 
+class NoRepeats(TyperCommand):
+    """Refuses an option of one value that is given twice: the last would win in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, order = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(order).items():
+            if times > 1 and option.param_type_name == "option" and not option.multiple:
+                raise ValueError(f"{option.opts[0]} is given {times} times; keep one")
+        return super().parse_args(ctx, args)
+
+
+def check_set_once(option: str, pairs: list[str] | None, **flags: Any) -> None:
+    """`flags` are the options of their own that can set the same names as `option`."""
+    names = Counter([*(name for name, _ in values.split_pairs(option, pairs)), *given(**flags)])
+    for name, times in names.items():
+        if times > 1:
+            raise ValueError(f"{name} is given {times} times, with {option}; keep one")
+
+
+def tasks_in(paths: list[Path], limit: int | None = None) -> "list[Task]":
+    """The tasks of each path, one after the other."""
+    from pfl.llm import read_tasks
+
+    for path, times in Counter(path.resolve() for path in paths).items():
+        if times > 1:
+            raise ValueError(f"--tasks names {path} {times} times; keep one")
+    return [task for path in paths for task in read_tasks(path, limit)][:limit]
+
+
 def text_options(
     pairs: list[str] | None,
     system_prompt: Path | None,
@@ -58,6 +99,7 @@ def text_options(
     """`TextLake`'s options. The flags win over `beneath`, which comes from a config file."""
     from pfl.llm import TextLake
 
+    check_set_once("--text", pairs, examples=examples, system_prompt=system_prompt)
     flags = dict(values.split_pairs("--text", pairs)) | given(examples=examples)
     options, hints = {**(beneath or {}), **flags}, typing.get_type_hints(TextLake.__init__)
     for name, value in options.items():
@@ -88,11 +130,14 @@ def print_table(rows: Iterable[Iterable[str]], *header: str) -> None:
     table = Table(*header, box=None, show_header=any(header), pad_edge=False)
     for row in rows:
         table.add_row(*row)
-    console.print(table)
+    # No figure may be cut short to fit a terminal.
+    table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
+    console.print(table, crop=False)
 
 
 def print_tables(*tables: list[list[str]]) -> None:
     """The first row of each is its header."""
     for header, *rows in tables:
-        print_table(rows, *header)
-        console.print()
+        if rows:
+            print_table(rows, *header)
+            console.print()

@@ -1,4 +1,4 @@
-"""`pfl llm eval` and `pfl llm compare`."""
+"""`pfl llm eval`, `compare` and `table`."""
 
 import json
 import re
@@ -15,9 +15,12 @@ from pfl.cli.common import ForceOption, complain, console
 from pfl.cli.llm_common import (
     ExamplesOption,
     SystemPromptOption,
+    TasksOption,
     TextOption,
+    check_set_once,
     given,
     print_tables,
+    tasks_in,
     text_options,
 )
 from pfl.core import checks
@@ -32,7 +35,7 @@ def _option(panel: str, help: str, **more: Any) -> Any:
 
 
 def evaluate(
-    tasks: Annotated[Path, typer.Option(metavar="FILE", help="JSONL, JSON, CSV or Parquet.")],
+    tasks: TasksOption,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For results. Reuse it to resume.")],
     agent: Annotated[str, typer.Option(help=f"One of {', '.join(_AGENTS)}.")] = "server",
     model: Annotated[
@@ -64,13 +67,16 @@ def evaluate(
 
     checks.choice("--agent", agent, _AGENTS)
     options = text_options(text, system_prompt, examples)
+    check_set_once(
+        "--sampling", sampling, temperature=temperature, top_p=top_p, max_tokens=max_tokens
+    )
     fields = _request_fields(sampling)
     for name, value in given(temperature=temperature, top_p=top_p).items():
         checks.number(name, value)
     if max_tokens is not None:
         checks.integer("max_tokens", max_tokens, 1)
     fields |= given(temperature=temperature, top_p=top_p, max_tokens=max_tokens)
-    loaded = llm.read_tasks(tasks)
+    loaded = tasks_in(tasks)
 
     player: Any = agent
     if agent == "server":
@@ -126,12 +132,13 @@ def _request_fields(pairs: list[str] | None) -> dict[str, Any]:
 def _print_summary(summary: Mapping[str, Any], out: Path) -> None:
     from pfl.llm import figures
 
+    parts = ["tier"] if len(summary["by_tier"]) > 1 else ["size", "path_length"]
     print_tables(
         figures.scores(("", summary)),
         figures.outcomes(("", summary)),
         *(
             figures.breakdown(by, ("success", summary))
-            for by in ("size", "path_length")
+            for by in parts
             if len(summary[f"by_{by}"]) > 1
         ),
     )
@@ -139,16 +146,16 @@ def _print_summary(summary: Mapping[str, Any], out: Path) -> None:
     if stored > summary["episodes"]:
         console.print(f"The folder's summary and report cover all its {stored:,} episodes.")
     console.print(f"Replay the episodes in {out / 'report.html'}")
-    advice = f"{out / 'episodes.jsonl'} gives the causes. Run again to retry them"
-    if summary["errors"] == summary["episodes"]:
-        raise RuntimeError(f"every episode ended in an error; {advice}")
-    if summary["errors"]:
-        complain("warning", f"{summary['errors']:,} errors are left out of the rates; {advice}")
     if overflows := summary["terminate_reasons"]["context_overflow"]:
         hint = "a lower --max-tokens or --text history=N leaves more room"
         complain("warning", f"{overflows:,} episodes outgrew the context, and are losses; {hint}")
     if cut := summary["replies"]["cut_off"]:
         complain("warning", f"{cut:,} replies were cut off, and made no move; see --max-tokens")
+    if errors := summary["errors"]:
+        raise RuntimeError(
+            f"{errors:,} of {summary['episodes']:,} episodes ended in an error, so the score is "
+            f"open; {out / 'episodes.jsonl'} gives the causes. Run again to retry them"
+        )
 
 
 def compare(
@@ -168,7 +175,27 @@ def compare(
     page = page if out or force else unused_path(page)
     result = llm.compare(a, b, page, overwrite=force)
     console.print(f"A is {a}, and B is {b}.", *result["changes"], sep="\n  ", end="\n\n")
-    print_tables(figures.scores(("A", result["a"]), ("B", result["b"])), figures.verdict(result))
+    scores = figures.scores(("A", result["a"]), ("B", result["b"]))
+    print_tables(scores, figures.verdict(result), figures.verdict_by_tier(result))
     console.print(f"Replay the tasks where they differ in {page}")
     if unpaired := result["unpaired"]:
         complain("warning", f"{unpaired:,} episodes that only one side finished are left out")
+
+
+def table(
+    runs: Annotated[list[Path], typer.Argument(help="Evaluations' folders, of the same tasks.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For table.csv, .md and .tex, and the figure."),
+    ] = None,
+    force: ForceOption = False,
+) -> None:
+    """Print success by run and tier, between the walkers and perfect play."""
+    from pfl import llm
+    from pfl.llm import figures
+
+    rows = figures.paper_rows(llm.table(runs, out, overwrite=force))
+    print_tables([list(rows[0]), *([cell or "" for cell in row.values()] for row in rows)])
+    console.print("Success in percent, with 95% intervals. Tokens and seconds are per episode.")
+    if out is not None:
+        console.print(f"Wrote {out / 'table'}.csv, .md, .tex, .png and .pdf")

@@ -16,10 +16,12 @@ from pfl.cli.llm_common import (
     ExamplesOption,
     SizeOption,
     SystemPromptOption,
+    TasksOption,
     TextOption,
     given,
     print_table,
     size_range,
+    tasks_in,
     text_options,
 )
 
@@ -42,7 +44,7 @@ def tasks(
     pairs: SetOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Write train.jsonl and test.jsonl: winnable tasks, with no layout in both."""
+    """Write train.jsonl and test.jsonl: winnable tasks, with no terrain in both."""
     from pfl.llm import make_tasks, write_tasks
 
     if parquet:
@@ -90,7 +92,7 @@ def suite(
 
 
 def demos(
-    tasks: Annotated[Path, typer.Option(metavar="FILE", help="The tasks to play.")],
+    tasks: TasksOption,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The JSONL file to write.")],
     max_examples: Annotated[int | None, typer.Option(min=1, help="Only the first tasks.")] = None,
     force: ForceOption = False,
@@ -99,11 +101,11 @@ def demos(
     system_prompt: SystemPromptOption = None,
 ) -> None:
     """Write the expert's games as chat-format JSONL, for supervised fine-tuning."""
-    from pfl.llm import TextLake, demonstrations, read_tasks
+    from pfl.llm import TextLake, demonstrations
 
     check_free(out, force)
     options = text_options(text, system_prompt, examples)
-    chosen, count = read_tasks(tasks, max_examples), 0
+    chosen, count = tasks_in(tasks, max_examples), 0
     bar = ProgressBar("tasks", transient=True)
     games = demonstrations(bar.each(chosen), **options)
     tools = given(tools=TextLake(chosen[0].make_env(), **options).tools or None)

@@ -8,10 +8,10 @@ from typing import Any
 from ajet import AjetTuner, Workflow, WorkflowOutput, WorkflowTask
 
 from pfl._io import values
-from pfl.llm.evaluation._games import sample_seed
+from pfl.llm.evaluation._seeds import sample_seed
 from pfl.llm.tasks._sets import make_tasks
 from pfl.llm.tasks._task import Task
-from pfl.llm.text._conversation import Reply
+from pfl.llm.text._completions import Reply
 from pfl.llm.text._episode import ContextOverflowError, play_episode
 from pfl.llm.text._lake import Message, TextLake
 
@@ -56,7 +56,7 @@ class FrozenLakeWorkflow(Workflow):
             raise ValueError("reply_format 'tool' needs ajet.rollout.force_disable_toolcalls off")
         first = workflow_task.task_tag.endswith("#R0")
         luck = 0 if first else zlib.crc32(workflow_task.episode_uuid.encode())
-        episode = await play_episode(env, agent, seed=sample_seed(task, luck))
+        episode = await play_episode(env, agent, seed=sample_seed(task.seed, luck))
         if episode.error:
             raise RuntimeError(f"task {task.task_id}: {episode.error}")
         metadata = {"terminate_reason": episode.terminate_reason, "step_count": episode.turns}
@@ -65,7 +65,7 @@ class FrozenLakeWorkflow(Workflow):
 
 def _task(metadata: Mapping[str, Any], lake: Any, max_steps: int) -> Task:
     if "random_number" not in metadata:
-        return Task.from_row(metadata)
+        return Task.from_row(metadata, whole=True)
     (task,), _ = make_tasks(
         1,
         0,

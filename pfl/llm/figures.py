@@ -4,12 +4,16 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from pfl._io.tables import Formatted
 from pfl.llm.tasks._walkers import WALKERS
 
 Summary = Mapping[str, Any]
 Table = list[list[str]]  # The first row is the header.
 
-_YARDSTICKS = ["random", "blind walker", "one-tile walker", "best_success"]
+BELOW = dict(zip(WALKERS, ("random moves", "blind walker", "one-tile walker"), strict=True))
+ABOVE = {"ceiling": "Bayes-optimal ceiling", "best_success": "perfect play, with full knowledge"}
+_YARDSTICKS = ["random", "blind walker", "one-tile walker", "best_success (full knowledge)"]
+_SPENDING = {"tokens": "{:,.0f}", "seconds": "{:,.1f}", "cost": "{:,.4g}"}
 
 
 def scores(*runs: tuple[str, Summary]) -> Table:
@@ -34,13 +38,16 @@ def outcomes(*runs: tuple[str, Summary]) -> Table:
 
 
 def breakdown(by: str, *runs: tuple[str, Summary]) -> Table:
-    """Success by "size" or by "path_length". The counts and the baselines are the first run's."""
+    """Success by "tier", "size" or "path_length". Counts and baselines are the first run's."""
     groups = [summary[f"by_{by}"] for _, summary in runs]
     rows = [
         [
             key,
-            f"{part['episodes']:,}",
-            *(percent(group.get(key, {}).get("success_rate")) for group in groups),
+            f"{part['episodes'] + part['errors']:,}",
+            *(
+                success(group[key], interval=by == "tier") if key in group else "n/a"
+                for group in groups
+            ),
             *_yardsticks(part),
         ]
         for key, part in groups[0].items()
@@ -57,16 +64,57 @@ def settings(*runs: tuple[str, Mapping[str, Any]]) -> Table:
 
 
 def verdict(comparison: Summary) -> Table:
-    low, high = (f"{100 * bound:+.1f}" for bound in comparison["difference_interval"])
-    p_value = comparison["p_value"]
     return [
         ["", "B against A"],
         ["paired episodes", f"{comparison['pairs']:,}, of {comparison['tasks']:,} tasks"],
         ["only A won", f"{comparison['only_a']:,}"],
         ["only B won", f"{comparison['only_b']:,}"],
-        ["B minus A", f"{100 * comparison['difference']:+.1f} points ({low} to {high})"],
-        ["exact p-value", f"{p_value:.3g}" if p_value > 1e-100 else "below 1e-100"],
+        ["B minus A", _points(comparison)],
+        ["exact p-value", _p_value(comparison)],
     ]
+
+
+def verdict_by_tier(comparison: Summary) -> Table:
+    rows = [
+        [
+            tier,
+            *(percent(comparison[side]["by_tier"][tier]["success_rate"]) for side in "ab"),
+            _points(part),
+            _p_value(part),
+        ]
+        for tier, part in comparison["by_tier"].items()
+    ]
+    return [["tier", "A", "B", "B minus A", "exact p-value"], *rows]
+
+
+def paper_rows(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The lines of `table`, with rates in percent beside their intervals, and no empty column."""
+
+    def cell(line: Mapping[str, Any], column: str) -> str | None:
+        value, ends = line[column], [line.get(f"{column}_{end}") for end in ("low", "high")]
+        if isinstance(value, str) or (value is None and ends[0] is None):
+            return value
+        if column in _SPENDING:
+            return Formatted(_SPENDING[column].format(value))
+        rate, low, high = (share is not None and f"{100 * share:.1f}" for share in (value, *ends))
+        if not rate:
+            return Formatted(f"{low} to {high}")
+        return Formatted(f"{rate} [{low}, {high}]" if low else rate)
+
+    columns = [name for name in lines[0] if not name.endswith(("_low", "_high"))]
+    filled = [name for name in columns if any(cell(line, name) for line in lines)]
+    return [{name: cell(line, name) for name in filled} for line in lines]
+
+
+def success(part: Summary, interval: bool = True) -> str:
+    """While errors remain, no one rate is known: only that of all of them lost, and of all won."""
+    if part["errors"]:
+        return "{} to {}, left open by errors".format(*map(percent, part["success_range"]))
+    if interval and part["success_interval"]:
+        return "{} ({} to {})".format(
+            *map(percent, (part["success_rate"], *part["success_interval"]))
+        )
+    return percent(part["success_rate"])
 
 
 def name_of(recorded: Mapping[str, Any]) -> str:
@@ -77,20 +125,27 @@ def percent(rate: float | None) -> str:
     return "n/a" if rate is None else f"{rate:.1%}"
 
 
+def _points(part: Summary) -> str:
+    points = (100 * share for share in (part["difference"], *part["difference_interval"]))
+    return "{:+.1f} points ({:+.1f} to {:+.1f})".format(*points)
+
+
+def _p_value(part: Summary) -> str:
+    return f"{part['p_value']:.3g}" if part["p_value"] > 1e-100 else "below 1e-100"
+
+
 def _scores(summary: Summary) -> dict[str, str]:
-    success = percent(summary["success_rate"])
-    if summary["success_interval"]:
-        success += " ({} to {})".format(*map(percent, summary["success_interval"]))
     tries, tokens = summary["pass_at_k"], summary["tokens_per_episode"] or {}
     return {
         "episodes": f"{summary['episodes']:,}",
         "errors": f"{summary['errors']:,}",
-        "success_rate": success,
+        "success_rate": success(summary),
         **dict(zip(_YARDSTICKS, _yardsticks(summary), strict=True)),
         **{f"pass@{k}": percent(rate) for k, rate in tries.items() if len(tries) > 1},
         "valid_move_rate": percent(summary["valid_move_rate"]),
         "optimal_move_rate": percent(summary["optimal_move_rate"]),
         **{f"{kind} tokens per episode": f"{count:,.0f}" for kind, count in tokens.items()},
+        **({} if summary["cost"] is None else {"cost": f"{summary['cost']:.4g}"}),
     }
 
 
@@ -103,6 +158,9 @@ def _flat(recorded: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     for name, value in recorded.items():
         if isinstance(value, Mapping):
             flat |= _flat(value, f"{prefix}{name}.")
-        elif name != "first_system_prompt" and value != []:  # Each replay shows the prompt.
+        elif name != "first_system_prompt" and value not in (
+            [],
+            None,
+        ):  # Each replay shows the prompt.
             flat[prefix + name] = value if isinstance(value, str) else json.dumps(value)
-    return flat if prefix else {"reading_rules": "1"} | flat
+    return flat

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,17 +16,19 @@ from rllm.workflows.workflow import TerminationReason
 from pfl._io import values
 from pfl._io.atomic import write_text
 from pfl.core.model.grid import ACTION_NAMES
-from pfl.llm.evaluation._games import sample_seed
 from pfl.llm.evaluation._openai_agent import OpenAIAgent
+from pfl.llm.evaluation._seeds import sample_seed
 from pfl.llm.tasks._files import read_tasks, table_rows
 from pfl.llm.tasks._task import Task
-from pfl.llm.text._conversation import Message, Reply
-from pfl.llm.text._episode import OVERFLOW, play_episode
+from pfl.llm.text._completions import Reply
+from pfl.llm.text._conversation import Message
+from pfl.llm.text._episode import OVERFLOW, ContextOverflowError, play_episode
 from pfl.llm.text._lake import TextLake, checked_options
 
 __all__ = ["evaluator", "flow", "make_flow", "register_dataset"]
 
 _NAME = "pfl"
+_BARE_500 = re.compile(r"answered 500 for model .*: Internal Server Error \(tried")
 _ENDINGS = {
     "success": TerminationReason.ENV_DONE,
     "hole": TerminationReason.ENV_DONE,
@@ -47,24 +50,28 @@ def make_flow(*, timeout: float | None = None, retries: int = 6, **text: Any) ->
     async def play(task: Any, config: AgentConfig) -> Episode:
         lake_task = Task.from_row(task.metadata or {})
         usual = values.to_float("$PFL_RLLM_TIMEOUT", os.environ.get("PFL_RLLM_TIMEOUT", 1800))
-        server = OpenAIAgent(
-            config.base_url,
-            config.model,
-            timeout=usual if timeout is None else timeout,
-            retries=retries,
-            api_key_env="PFL_RLLM_KEY",
-        )
+        seconds = usual if timeout is None else timeout
+        server = _client(config.base_url, config, seconds, retries)
         exchanges: list[tuple[list[Message], Reply]] = []
 
         async def agent(messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
-            exchanges.append((messages, await server(messages, tools)))
-            return exchanges[-1][1]
+            try:
+                reply = await server(messages, tools)
+            except RuntimeError as error:
+                if not _BARE_500.search(str(error)):
+                    raise
+                reply = await _unless_too_long(messages, tools, config, seconds)
+            exchanges.append((messages, reply))
+            return reply
 
         async with server:
             env = TextLake(lake_task.make_env(), **text)
-            episode = await play_episode(env, agent, seed=sample_seed(lake_task, _luck(config)))
+            episode = await play_episode(
+                env, agent, seed=sample_seed(lake_task.seed, _luck(config))
+            )
         if episode.error:
             raise RuntimeError(f"task {lake_task.task_id}: {episode.error}")
+        del exchanges[episode.turns :]  # the reply to a prompt that was cut short
         steps = [
             Step(
                 chat_completions=[*messages, {"role": "assistant", "content": str(reply)}],
@@ -86,6 +93,29 @@ def make_flow(*, timeout: float | None = None, retries: int = 6, **text: Any) ->
         return played
 
     return rllm.rollout(name=_NAME)(play)
+
+
+def _client(url: str, config: AgentConfig, timeout: float, retries: int, **sampling: Any) -> Any:
+    options: dict[str, Any] = {"timeout": timeout, "retries": retries, "sampling": sampling}
+    return OpenAIAgent(url, config.model, api_key_env="PFL_RLLM_KEY", **options)
+
+
+async def _unless_too_long(
+    messages: list[Message], tools: Sequence[Any], config: AgentConfig, timeout: float
+) -> Reply:
+    """Under Tinker, the gateway answers an overflow and an outage alike, with a bare 500.
+
+    It is an overflow if a short prompt gets a reply, and this one then fails once more. The short
+    one is asked outside the session, so that it leaves no trace to train on.
+    """
+    outside = re.sub(r"/sessions/.*", "/v1", config.base_url)
+    async with _client(outside, config, timeout, 0, max_tokens=1) as server:
+        await server([{"role": "user", "content": "Up"}], tools)
+    try:
+        async with _client(config.base_url, config, timeout, 0) as server:
+            return await server(messages, tools)
+    except RuntimeError as error:
+        raise ContextOverflowError if _BARE_500.search(str(error)) else error from None
 
 
 def _luck(config: AgentConfig) -> int:

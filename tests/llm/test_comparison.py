@@ -1,17 +1,9 @@
-import itertools
-import shutil
-
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from pfl.llm import compare, evaluate, make_tasks, read_tasks
-from pfl.llm.evaluation._comparison import paired_interval, sign_flip_test
+from pfl.llm import compare, evaluate, make_tasks
 from tests.llm.processes import whole_lines
 from tests.llm.test_report import Page
-from tests.support import FIXTURES
 
 
 def wins(folder):
@@ -42,32 +34,6 @@ def test_the_command_agrees_with_mcnemar_and_replays_the_differences(llm, tmp_pa
     assert sorted(shown) == sorted([*differing] * 2) != []
     assert "comparison-2.html" in llm("compare", a, a)[1]
     assert "already exists" in llm("compare", a, b, "--out", "comparison.html")[1]
-
-
-@given(st.lists(st.integers(-4, 4), max_size=8))
-def test_the_exact_test_counts_every_assignment_of_signs(gains):
-    totals = [np.dot(signs, gains) for signs in itertools.product((-1, 1), repeat=len(gains))]
-    assert sign_flip_test(gains) == pytest.approx(np.mean(np.abs(totals) >= abs(sum(gains))))
-
-
-@pytest.mark.parametrize(
-    ("tasks", "samples", "lose", "gain"), [(30, 1, 0, 0.1), (100, 8, 0.1, 0.2)]
-)
-def test_the_interval_covers_the_truth_even_if_samples_repeat(tasks, samples, lose, gain):
-    draws = np.random.default_rng(0).choice(
-        [-1, 0, 1], (1000, tasks), p=[lose, 1 - lose - gain, gain]
-    )
-    low, high = np.array([paired_interval(samples * row, [samples] * tasks) for row in draws]).T
-    assert 0.93 < np.mean((low <= gain - lose) & (gain - lose <= high)) < 0.995
-
-
-def test_a_folder_of_version_1_borrows_the_baselines(tmp_path):
-    old = shutil.copytree(FIXTURES / "llm" / "evaluation_v1", tmp_path / "old")
-    evaluate(read_tasks(FIXTURES / "llm" / "tasks_v1.jsonl"), "random", tmp_path / "new")
-    result = compare(old, tmp_path / "new", tmp_path / "page.html")
-    assert result["a"]["baselines"] == result["b"]["baselines"]
-    assert "reading_rules was 1, now 2" in result["changes"]
-    assert compare(old, old, tmp_path / "same.html")["a"]["baselines"]["random"] is None
 
 
 def test_what_cannot_be_compared(tasks, tmp_path):

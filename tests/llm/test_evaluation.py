@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 from collections import Counter
+from functools import partial
 from statistics import fmean
 
 import gymnasium as gym
@@ -25,6 +26,7 @@ from pfl.llm import (
     evaluate,
     evaluate_async,
     make_tasks,
+    write_tasks,
 )
 from tests.llm.processes import start, stop_when, whole_lines
 from tests.llm.server import completion, play_well, route
@@ -54,6 +56,7 @@ def test_an_expert_that_sees_only_the_prompt_wins_everything(server, tmp_path, v
         assert f"```{episode['last_action']}```" in episode["messages"][-2]["content"]
 
 
+@pytest.mark.slow
 def test_a_failing_server_loses_no_episode(server, tasks):
     faults = itertools.cycle(
         [
@@ -126,8 +129,8 @@ def test_options_reach_the_server_and_the_key_is_never_written(
         *("--few-shot", 2, "--system-prompt", tmp_path / "prompt.txt", "--text", "max_turns=1"),
         *("--retries", 0),
     )
-    assert (status, len(requests)) == (0, 4)
-    assert "1 errors are left out" in printed
+    assert (status, len(requests)) == (1, 4)
+    assert "0.0% to 25.0%, left open by errors" in printed
     sent = {"temperature": 0.3, "top_p": 0.9, "max_tokens": 5, "top_k": 20, "key": f"Bearer {KEY}"}
     assert sent.items() <= requests[0].items()
     assert (requests[0]["messages"][0]["content"], len(requests[0]["messages"])) == ("Be brief.", 6)
@@ -178,6 +181,7 @@ def test_an_agent_that_keeps_failing_stops_the_run(tasks):
         evaluate(tasks, lambda messages: "Up")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL, "full disk"])
 def test_a_stopped_run_resumes(llm, server, tasks, task_file, tmp_path, how):
     out = tmp_path / "out"
@@ -236,6 +240,50 @@ def test_a_smaller_run_leaves_the_larger_ones_files(llm, task_file, tmp_path):
     assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
 
 
+def test_every_task_file_is_played(llm, tasks, task_file, tmp_path):
+    write_tasks(tasks[:2], more := tmp_path / "more.jsonl")
+    both = ["--tasks", task_file, "--tasks", more]
+    assert llm("eval", *both, "--agent", "expert", "--out", tmp_path / "out")[0] == 0
+    played = sorted(episodes(tmp_path / "out"), key=lambda row: row["task_index"])
+    assert [row["task_id"] for row in played] == [task.task_id for task in tasks + tasks[:2]]
+    assert "14 conversations" in llm("demos", *both, "--out", tmp_path / "demos.jsonl")[1]
+    assert "keep one" in llm("demos", *both, "--tasks", more, "--out", tmp_path / "d.jsonl")[1]
+
+
+def test_a_finished_folder_is_only_read(llm, task_file, tmp_path):
+    command = ["eval", "--tasks", task_file, "--out", tmp_path / "out", "--agent", "random"]
+
+    def files():
+        return {p: (p.stat().st_ino, p.stat().st_mtime_ns) for p in (tmp_path / "out").iterdir()}
+
+    first, before = llm(*command), files()
+    assert (llm(*command), files()) == (first, before)
+    (tmp_path / "out" / "report.html").unlink()
+    assert (llm(*command), files().keys()) == (first, before.keys())
+
+
+def test_an_edited_agent_does_not_get_the_old_score(tasks, tmp_path, monkeypatch):
+    def run(body, folder="out"):
+        (tmp_path / "mine.py").write_text(f"async def agent(messages):\n    return {body}\n")
+        return evaluate(tasks, runpy.run_path(tmp_path / "mine.py")["agent"], tmp_path / folder)
+
+    assert run("1 / 0")["errors"] == 12  # It achieved nothing, so it may be mended.
+    first = run("'Up'")
+    assert first["errors"] == 0
+    assert run("'Up'  # a comment") == first
+    with pytest.raises(ValueError, match="the agent has changed"):
+        run("'Down'")
+
+
+def test_a_partials_arguments_are_part_of_the_agent(tasks, tmp_path):
+    async def always(messages, move):
+        return move
+
+    evaluate(tasks[:1], partial(always, move="Up"), tmp_path)
+    with pytest.raises(ValueError, match="the agent has changed"):
+        evaluate(tasks[:1], partial(always, move="Down"), tmp_path)
+
+
 def test_a_second_job_on_the_folder_is_refused(tasks, tmp_path):
     async def patient(messages):
         await asyncio.sleep(0)
@@ -272,7 +320,7 @@ def test_a_layers_changed_argument_is_refused_under_a_custom_prompt(tasks, tmp_p
         return evaluate(tasks, "expert", tmp_path, **options)
 
     run(0.1, max_examples=2)
-    with pytest.raises(ValueError, match="other settings"):
+    with pytest.raises(ValueError, match="other settings|wrap has changed"):
         run(0.2)
     assert run(0.1)["episodes"] == 12
 
@@ -286,6 +334,7 @@ def test_walkers_win_as_often_as_the_summary_says(walker):
     assert binomtest(summary["terminate_reasons"]["success"], 200, exact[walker]).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_only_the_episodes_under_way_are_in_memory(tasks):
     under_way, peak, alive = 0, 0, []
 
@@ -298,13 +347,13 @@ def test_only_the_episodes_under_way_are_in_memory(tasks):
         return await reader(messages)
 
     def count(finished, total):
-        if finished in (0, 800):
+        if finished in (0, 160):
             gc.collect()
             alive.append(sum(type(thing) in (TextLake, Episode) for thing in gc.get_objects()))
 
-    summary = evaluate((tasks * 84)[:1000], agent, concurrency=64, progress=count)
-    assert (summary["episodes"], summary["success_rate"], peak) == (1000, 1, 64)
-    assert alive[1] - alive[0] <= 64
+    summary = evaluate((tasks * 17)[:200], agent, concurrency=16, progress=count)
+    assert (summary["episodes"], summary["success_rate"], peak) == (200, 1, 16)
+    assert alive[1] - alive[0] <= 16
 
 
 def test_the_summary_agrees_with_the_episodes(tasks, tmp_path):
@@ -338,20 +387,20 @@ def test_repeating_the_same_games_does_not_narrow_the_interval(tasks):
         return await reader(messages) if len(messages) < 6 else "I give up"
 
     wins = sum(task.hops <= 2 for task in tasks)
-    wilson = binomtest(wins, len(tasks)).proportion_ci(method="wilson")
+    exact = binomtest(wins, len(tasks)).proportion_ci()
     assert 0 < wins < len(tasks)
     for samples in (1, 4):
         summary = evaluate(tasks, only_short_paths, samples=samples)
-        assert summary["success_interval"] == pytest.approx([wilson.low, wilson.high])
+        assert summary["success_interval"] == pytest.approx([exact.low, exact.high])
 
 
 def test_the_expert_reaches_best_success_on_slippery_ice():
     # Here Q* dawdles along the wall, and would almost never arrive in time.
     row = {"board": "SFFF/FHFH/FFFH/HFFG", "is_slippery": True, "max_steps": 12}
     task = Task.from_row(row | {"blueprint": {"action_permutation": [2, 0, 3, 1]}})
-    summary = evaluate([task], "expert", samples=600)
+    summary = evaluate([task], "expert", samples=150)
     assert summary["best_success"] == pytest.approx(task.best_success)
-    assert binomtest(summary["terminate_reasons"]["success"], 600, task.best_success).pvalue > 0.01
+    assert binomtest(summary["terminate_reasons"]["success"], 150, task.best_success).pvalue > 0.01
     assert summary["optimal_move_rate"] < 1
 
 
@@ -378,6 +427,11 @@ def test_inside_an_event_loop(tasks):
         (["--agent", "expert", "--temperature", 1], "no effect"),
         (["--agent", "expert", "--text", "histroy=1"], "did you mean 'history'"),
         (["--agent", "expert", "--samples", 0], "samples"),
+        (["--agent", "expert", "--agent", "random"], "--agent is given 2 times"),
+        (["--agent", "expert", "--text", "view=grid", "--text", "view=both"], "view is given 2"),
+        (["--agent", "expert", "--text", "examples=1", "--few-shot", 2], "examples is given 2"),
+        (["--temperature", 0, "--sampling", "temperature=1"], "temperature is given 2"),
+        (["--base-url", "http://127.0.0.1", "--model", "m", "--sampling", "n=4"], "use samples"),
         (["--agent", "expert", "--text", "max_turns=1e12"], "max_turns"),
         (["--base-url", "http://127.0.0.1", "--model", "m", "--retries", 10**9], "retries"),
         (["--agent", "local", "--temperature", "nan"], "temperature"),

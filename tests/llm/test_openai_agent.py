@@ -60,6 +60,13 @@ def test_other_ways_to_set_the_pause(server, pauses, headers, pause):
     assert (ask(server), pauses) == ("Up", [pause])
 
 
+def test_gemini_sets_the_pause_in_the_body(server, pauses):
+    delay = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "23s"}
+    busy = 429, [{"error": {"code": 429, "status": "RESOURCE_EXHAUSTED", "details": [delay]}}]
+    server.answer = lambda request: busy if request["call"] == 1 else completion("Up")
+    assert (ask(server), pauses) == ("Up", [23])
+
+
 def test_an_empty_account_is_not_retried(server):
     server.answer = lambda r: (429, {"error": {"code": "insufficient_quota", "message": "Pay."}})
     with pytest.raises(AgentUnavailableError, match="Pay.*add credit"):
@@ -93,6 +100,7 @@ def test_a_failure_inside_a_200_is_the_servers(server, tasks, failure):
         (400, {"message": "prompt is too long: 9 tokens > 8 maximum"}),
         (500, {"type": "exceed_context_size_error"}),
         (200, {"type": "exceed_context_size_error"}),
+        (400, {"message": "request (9 tokens) exceeds the available context size (8 tokens)"}),
     ],
 )
 def test_an_overflow_is_the_models_loss_even_at_the_first_request(server, tasks, status, error):

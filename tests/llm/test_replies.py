@@ -74,6 +74,16 @@ def test_reading(reply, action):
         ("$\\boxed{Up}$", 3),
         ("So \\[ \\boxed{\\text{Left}} \\]", 0),
         ("<answer>**Up**</answer>", 3),
+        ("<think>Left is a hole.</think><action>Up</action>", 3),
+        ("<Action>\n down \n</Action> and so on", 1),
+        ("<move>Left</move>", 0),
+        ("<direction>Right</direction>", 2),
+        ("<final_answer>Up</final_answer>", 3),
+        ("<answer><action>Up</action></answer>", 3),
+        ("[ACTION]Up[/ACTION]", 3),
+        ("<|begin_of_box|>Left<|end_of_box|>", 0),
+        ("<action>Up</move>", None),
+        ("<action>Up or Down</action>", None),
         ("```Left```\nNo, wait.\nAction: Down", 1),
         ("Action: Down\nNo, wait: \\boxed{Left}", 0),
         ("```Down```\nThe hole is to my **Left**.", 1),
@@ -103,21 +113,18 @@ def test_reading_as_models_write(reply, action):
 
 
 @pytest.mark.parametrize(
-    ("reply", "old", "new"),
+    ("reply", "actions"),
     [
-        ("**Right**", [], [2]),
-        ("<thinking>```Right```", [2], []),
-        (Reply("```Right``` if", finish_reason="length"), [2], []),
-        (Reply(tool_calls=[{"function": {"name": "move", "arguments": {"move": "up"}}}]), [], [3]),
-        (Reply(tool_calls=[{"function": {"name": "look", "arguments": {"move": "up"}}}]), [], []),
+        (Reply("```Right``` if", finish_reason="length"), []),
+        (Reply(tool_calls=[{"function": {"name": "move", "arguments": {"move": "up"}}}]), [3]),
+        (Reply(tool_calls=[{"function": {"name": "look", "arguments": {"move": "up"}}}]), []),
     ],
 )
-def test_the_old_rules_can_be_had(reply, old, new):
-    for rules, actions in ((1, old), (2, new)):
-        env = TextLake(Task.from_row({"board": "SFG"}).make_env(), reading_rules=rules)
-        env.reset()
-        env.step(reply)
-        assert env.turns[0].actions == actions
+def test_what_comes_with_the_text_counts(reply, actions):
+    env = TextLake(Task.from_row({"board": "SFG"}).make_env())
+    env.reset()
+    env.step(reply)
+    assert env.turns[0].actions == actions
 
 
 def test_several_moves():
@@ -138,6 +145,7 @@ def test_a_reply_must_be_text():
     [
         *("<think>", "</think>", "<answer>", "`` ", "```a", " ", "up,", "up\n", "*", "<a", "\n"),
         *("\\boxed{", ',"move":[', ',"move":"', 'move("', "Action: \n", ". my ", "# "),
+        *("<action>", "<|begin_of_box|>"),
     ],
 )
 def test_hostile_replies_finish(piece):

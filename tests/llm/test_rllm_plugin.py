@@ -25,6 +25,7 @@ from rllm.eval.materialize import materialize_benchmark
 from rllm.gateway.manager import GatewayManager
 from rllm.tasks.loader import BenchmarkLoader
 from rllm.types import AgentConfig, run_agent_flow
+from rllm.workflows.workflow import TerminationEvent, TerminationReason
 from rllm_model_gateway.models import GatewayConfig
 from rllm_model_gateway.server import create_app
 
@@ -32,11 +33,11 @@ from pfl.llm import rllm_plugin
 
 
 @contextmanager
-def gateway_to(server):
+def gateway_to(server, handler=None):
     """Not `GatewayManager.start`, which listens on every interface."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        app = create_app(GatewayConfig(store_worker="memory"))
-        proxy = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+        app = create_app(GatewayConfig(store_worker="memory"), local_handler=handler)
+        proxy = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
         thread = threading.Thread(target=proxy.run, args=([listener],), daemon=True)
         thread.start()
         try:
@@ -51,10 +52,10 @@ def gateway_to(server):
             thread.join()
 
 
-def training_step(server, rows, ids=None):
+def training_step(server, rows, ids=None, handler=None, flow=rllm_plugin.flow):
     """One try per episode, so that nothing hides behind the engine's own retries."""
-    with gateway_to(server) as gateway:
-        parts = rllm_plugin.flow, rllm_plugin.evaluator, gateway, "m"
+    with gateway_to(server, handler) as gateway:
+        parts = flow, rllm_plugin.evaluator, gateway, "m"
         engine = AgentFlowEngine(*parts, n_parallel_tasks=8, retry_limit=1)
         return asyncio.run(engine.execute_tasks(rows, ids))
 
@@ -125,6 +126,30 @@ def test_an_overflow_is_a_loss_with_the_steps_before_it(server, room):
     (episode,) = training_step(server, [{"board": "SFFFFG"}])
     (trajectory,) = episode.trajectories
     assert (episode.is_correct, trajectory.reward, len(trajectory.steps)) == (False, 0, room)
+    assert episode.termination_reason.value == "max_prompt_length_exceeded"
+
+
+@pytest.mark.parametrize("outage", [False, True])
+def test_under_tinker_an_overflow_is_a_loss_and_an_outage_is_not(server, outage):
+    """Tinker's engine runs inside the gateway, and raises this."""
+    answered = []
+
+    async def engine(request):
+        if outage and len(answered) == 2:
+            raise ConnectionError
+        if len(request["messages"]) > 4:
+            raise TerminationEvent(TerminationReason.MAX_PROMPT_LENGTH_EXCEEDED)
+        answered.append(request)
+        return with_tokens(request, completion("Right"))[1]
+
+    flow = rllm_plugin.make_flow(retries=1)
+    if outage:
+        with pytest.raises(RuntimeError, match="500"):
+            training_step(server, [{"board": "SFFFFG"}], handler=engine, flow=flow)
+        return
+    (episode,) = training_step(server, [{"board": "SFFFFG"}], handler=engine, flow=flow)
+    (trajectory,) = episode.trajectories
+    assert (trajectory.reward, [step.prompt_ids for step in trajectory.steps]) == (0, [[2], [4]])
     assert episode.termination_reason.value == "max_prompt_length_exceeded"
 
 

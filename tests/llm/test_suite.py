@@ -5,9 +5,10 @@ from itertools import islice
 
 import pytest
 
-from pfl.llm import baseline_success, read_tasks, suite_tasks, suite_training_tasks
+import pfl
+from pfl.llm import make_tasks, read_tasks, suite_tasks, suite_training_tasks
 from pfl.llm.evaluation._run import fingerprint
-from pfl.llm.tasks._suite import draw_tier, upright
+from pfl.llm.tasks._suite import TIERS, draw_tier, upright
 
 SUITE = suite_tasks()
 PINNED = {
@@ -39,17 +40,17 @@ def images(board):
         yield from (board, board[::-1])
 
 
+@pytest.mark.slow
 def test_the_command_writes_the_pinned_tasks_and_walkers_lose_them(llm, tmp_path):
-    assert llm("suite", "--out", tmp_path, "--train-size", 7)[0] == 0
+    status, printed = llm("suite", "--out", tmp_path, "--train-size", 3)
+    assert status == 0
     written = {path.stem: read_tasks(path) for path in tmp_path.iterdir()}
-    assert len(written.pop("train")) == 7
+    assert len(written.pop("train")) == 3
     assert {name: fingerprint(tasks) for name, tasks in written.items()} == PINNED
-    for tasks in written.values():
-        chances = baseline_success(tasks)
-        assert len(tasks) == 100
-        assert chances["blind_walker"] <= 0.1
-        assert chances["one_tile_walker"] <= 0.35
-        assert chances["best"] >= 0.9
+    for name in written:
+        (line,) = (line for line in printed.splitlines() if line.startswith(name))
+        count, _, blind, one_tile, best = map(float, line.replace("%", "").split()[1:])
+        assert (count, blind <= 10, one_tile <= 35, best >= 90) == (100, True, True, True)
     assert "no effect" in llm("suite", "--out", tmp_path, "--seed", 1)[1]
     assert "train_size" in llm("suite", "--out", tmp_path, "--train-size", 10**9)[1]
 
@@ -99,17 +100,36 @@ def test_on_slippery_ice_the_shortest_way_is_not_the_safest():
         assert hurried_chance(task) <= 0.65 + 1e-9 < 0.9 <= task.best_success
 
 
-def test_no_board_comes_twice_however_it_is_turned():
+def test_no_terrain_comes_twice_however_it_is_turned():
+    def terrain(board):
+        return tuple(row.replace("S", "F") for row in board)
+
     test = [task.board for tasks in SUITE.values() for task in tasks]
-    train = [task.board for task in suite_training_tasks(15, seed=3)]
-    assert len({min(images(board)) for board in test + train}) == len(test) + 15
-    assert {upright(image) for image in images(test[0])} == {upright(test[0])}
+    train = [task.board for task in suite_training_tasks(5, seed=3)]
+    assert len({min(images(terrain(board))) for board in test + train}) == len(test) + 5
+    assert {upright(image) for image in images(test[0])} == {upright(terrain(test[0]))}
     assert train[:1] != [task.board for task in suite_training_tasks(1, seed=4)]
 
 
+def test_training_tasks_skip_the_suites_terrains():
+    lakes = {"size": 6, "hole_prob": 0.35, "min_hops": 6, "max_steps": 24}  # These drew the tier.
+    first, second = islice(draw_tier("detour", 0, set()), 2)
+    assert next(draw_tier("detour", 0, {upright(first.board[::-1])})).board == second.board
+
+    held_out = {task.board for task in SUITE["detour"]}
+    env = pfl.ProceduralFrozenLakeEnv(
+        width=6, height=6, hole_prob=0.35, min_hops=6, max_border=0, map_seed=0, split="train",
+        min_border=0, shoreline_jaggedness=0,
+    )  # fmt: skip
+    catalogue = {env.unwrapped.world.lake(number).board for number in range(300)}
+    assert held_out & catalogue
+    assert held_out.isdisjoint(task.board for task in make_tasks(300, 0, **lakes)[0])
+    assert all(task.is_test for tasks in SUITE.values() for task in tasks)
+
+
 @pytest.mark.parametrize("tier", SUITE)
-def test_training_tasks_are_drawn_as_the_test_tasks_were_and_skip_them(tier):
-    first, second = SUITE[tier][:2]
-    assert list(islice(draw_tier(tier, "test", 0, set()), 2)) == [first, second]
-    mirrored = {upright(first.board[::-1])}
-    assert next(draw_tier(tier, "test", 0, mirrored)).board == second.board
+def test_a_tiers_rule_admits_its_test_tasks(tier):
+    for task in SUITE[tier][:5]:
+        lake = task.make_env().unwrapped.lake
+        assert TIERS[tier].sieve(lake.tables)[0]
+        assert TIERS[tier].step_limit(lake, task.hops) == task.max_steps

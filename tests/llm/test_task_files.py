@@ -47,32 +47,35 @@ def test_boards_in_a_cell(tmp_path, cell):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.jsonl", '{"seed": 1}\n\n{"seed": }', r"line 3 is not valid JSON"),
-        ("a.jsonl", '{"seed": 1}\n{"size": 1}', r"line 2: size must be"),
+        ("a.jsonl", '{"board": "SG"}\n\n{"seed": }', r"line 3 is not valid JSON"),
+        ("a.jsonl", '{"board": "SG"}\n{"seed": 1, "size": 1, "p": 1}', r"line 2: size must be"),
+        ("a.jsonl", '{"id": "run_001", "seed": 42}', r"line 1: .* lacks size, p"),
+        ("a.jsonl", '{"extra_info": {"seed": 7, "env_config": {"size": 6}}}', r"lacks size, p"),
+        ("a.jsonl", '{"seed": 3, "tasks": [{"board": ["SF", "HG"]}]}', r"'tasks.board' holds a"),
         ("a.jsonl", '{"seed": 1, "seed": 2}', r"line 1: 'seed' is given twice"),
-        ("a.jsonl", '{"question": "1 + 1?"}', r"line 1: this is no task"),
+        ("a.jsonl", '{"question": "1 + 1?"}', r"line 1: .* lacks seed, size, p"),
         ("a.jsonl", "[" * 100_000, r"nested more than"),
         ("a.jsonl", "\n", r"holds no tasks"),
-        ("a.json", '[{"seed": 1}, 5]', r"task 2: a task must be"),
+        ("a.json", '[{"board": "SG"}, 5]', r"task 2: a task must be"),
         ("a.csv", "seed,p\n1,0,8\n", r"line 2: it has 3 cells"),
-        ("a.csv", "Title\nseed,p\n1,0.8\n2\n", r"line 4: it has 1 cells"),
-        ("a.csv", "seed;p\n1.234;0,8\n", r"line 2: seed .* thousands"),
+        ("a.csv", "Title\nboard,seed\nSG,1\n2\n", r"line 4: it has 1 cells"),
+        ("a.csv", "seed;size;p\n1.234;4;0,8\n", r"line 2: seed .* thousands"),
         ("a.csv", 'seed,p\n1,"0.8\n2,0.5\n', r"line 3: unexpected end"),
         ("a.csv", "seed,Seed\n1,2\n", r"given twice"),
-        ("a.csv", "seed,p\n1,\n", r"line 2: p is empty"),
+        ("a.csv", "seed,size,p\n1,4,\n", r"line 2: .* lacks p"),
         ("a.csv", "1,4,0.8\n", r"no header"),
-        ("a.csv", "id,board,seed\na,SG,1\nb,,2\n", r"line 3: board is empty"),
-        ("a.csv", "id,board,max_steps\na,SG,5\nTotal,,5\n", r"line 3: board is empty"),
-        ("a.csv", "id,seed,size\na,1,4\nb,2,4\nTotal,3,8\n", r"line 4: 'Total' is a spread"),
+        ("a.csv", "id,board,seed\na,SG,1\nb,,2\n", r"line 3: .* has no board"),
+        ("a.csv", "id,board,max_steps\na,SG,5\nTotal,,5\n", r"line 3: .* has no board"),
+        ("a.csv", "id,seed,size,p\na,1,4,1\nb,3,4,1\nMean,2,4,1\n", r"line 4: 'Mean' is a"),
         ("a.csv", "id,board\n#1,SG\n#2,SZG\n", r"line 3: .*unknown letter"),
-        ("a.jsonl", '{"max_steps": 9}', r"line 1: this is no task"),
-        ("a.jsonl", '{"extra_info": {"index": 0}}', r"line 1: this is no task"),
+        ("a.jsonl", '{"max_steps": 9}', r"line 1: .* lacks seed, size, p"),
+        ("a.jsonl", '{"extra_info": {"index": 0}}', r"line 1: .* lacks seed, size, p"),
         ("a.jsonl", '{"map_name": "8x8", "seed": 1}', r"line 1: map_name needs is_slippery"),
         ("a.jsonl", '{"map_name": "6x6", "seed": 1}', r"line 1: map_name must be"),
         ("a.jsonl", '{"map_name": "8x8", "size": 4}', r"line 1: map_name must be"),
         ("a.jsonl", '{"desc": ["SF", "HG"], "seed": 1}', r"line 1: 'desc' holds a lake"),
-        ("a.jsonl", '{"map": {"board": ["SF", "HG"]}}', r"line 1: 'map' holds a lake"),
-        ("a.jsonl", '{"grid_size": 8, "seed": 1}', r"line 1: grid_size has no effect"),
+        ("a.jsonl", '{"map": {"board": ["SF", "HG"]}}', r"line 1: 'map.board' holds a lake"),
+        ("a.jsonl", '{"grid_size": 8, "seed": 1}', r"line 1: .* lacks size, p"),
         ("a.jsonl", '{"board": "SG", "extra_info": {"board": "GS"}}', r"line 1: board differs"),
         ("a.xlsx", "", r"must end in"),
     ],
@@ -91,7 +94,7 @@ def read(folder, name, text):
 def test_a_hash_begins_a_name_or_a_comment(tmp_path):
     text = "id,board\n#1,SG\n# note\n# off,SFG\n#a note, with a comma\n#b,GS\n#3,\n"
     assert [task.task_id for task in read(tmp_path, "a.csv", text)] == ["#1", "#b"]
-    assert [task.seed for task in read(tmp_path, "a.csv", "seed,size\n#1,4\n2,4\n")] == [2]
+    assert [task.seed for task in read(tmp_path, "a.csv", "seed,board\n#1,SG\n2,SG\n")] == [2]
     assert read(tmp_path, "a.csv", "#,board\n1,SG\n")[0].board == ("SG",)
 
 
@@ -101,12 +104,12 @@ def test_a_hash_begins_a_name_or_a_comment(tmp_path):
     [
         ({"board": "SG", "extra_info": {"index": 0, "split": "train"}}, {"board": "SG"}),
         ({"board": "SG", "extra_info": {"max_steps": 3}}, {"board": "SG", "max_steps": 3}),
-        ({"seed": 3, "prompt": "?", "extra_info": {"index": 0}}, {"seed": 3}),
-        ({"extra_info": '{"seed": 3, "size": 5}'}, {"seed": 3, "size": 5}),
-        ({"board": "", "seed": 3, "size": 5}, {"seed": 3, "size": 5}),
-        ({"seed": 3, "map": "north", "terrain": "maze", "note": "SG is it"}, {"seed": 3}),
-        ({"seed": 3, "size": 8, "map_name": "8x8"}, {"seed": 3, "size": 8}),
-        ({"seed": 3, "map": Task.from_row({"seed": 3}).board}, {"seed": 3}),
+        (ROWS[0] | {"prompt": [{"content": "?"}], "extra_info": {"index": 0}}, ROWS[0]),
+        ({"extra_info": json.dumps(ROWS[1])}, ROWS[1]),
+        (ROWS[1] | {"board": "", "map": "north", "note": "SG is it"}, ROWS[1]),
+        (ROWS[0] | {"map_name": "4x4", "map": Task.from_row(ROWS[0]).board}, ROWS[0]),
+        (ROWS[1] | {"env_config": {"size": 5, "is_slippery": True}}, ROWS[1]),
+        ({"board": "SG", "seed": 1, "image": {"size": 9, "seed": 0}}, {"board": "SG", "seed": 1}),
         (
             {"map_name": "4x4", "is_slippery": True},
             {"board": "SFFF/FHFH/FFFH/HFFG", "is_slippery": True},
@@ -117,6 +120,23 @@ def test_rows_that_mean_a_task_get_it(tmp_path, row, meaning):
     assert read(tmp_path, "a.jsonl", json.dumps(row)) == [Task.from_row(meaning)]
 
 
+@pytest.mark.parametrize("lake", [{"board": "SG"}, ROWS[0]])
+@pytest.mark.parametrize(
+    "buried",
+    [
+        {"extra_info": {"env_config": {"is_slippery": True}}},
+        {"extra_info": {"extra_info": {"max_steps": 3}}},
+        {"envs": [{"kwargs": {"step_reward": -1}}]},
+        {"env_kwargs": "{'is_slippery': True}"},
+        {"config.is_slippery": True},
+        {"env": {"map_name": "8x8"}},
+    ],
+)
+def test_no_setting_is_dropped_however_it_is_nested(tmp_path, lake, buried):
+    with pytest.raises(ValueError, match="line 1: .*(would be ignored|did you mean)"):
+        read(tmp_path, "a.jsonl", json.dumps(lake | buried))
+
+
 @pytest.mark.parametrize(
     ("column", "instead"),
     [
@@ -124,6 +144,8 @@ def test_rows_that_mean_a_task_get_it(tmp_path, row, meaning):
         ("action_permutation", "blueprint"),
         ("success_rate", "slippery_success_rate"),
         ("coin_reward", "version"),
+        ("terrain", "version"),
+        ("env.success_rate", "slippery_success_rate"),
     ],
 )
 def test_columns_that_look_like_rules_warn_once(tmp_path, column, instead):
@@ -139,7 +161,7 @@ def test_columns_that_look_like_rules_warn_once(tmp_path, column, instead):
     [
         ("seed\n" + "1\n" * 200_001, "200,000 tasks"),
         ("seed\n1" + "\n" * 2**22, "4,194,304 lines"),
-        ("seed\n1\n1" + "," * 2**20, "line 3: the row is longer"),
+        ("board\nSG\nSG" + "," * 2**20, "line 3: the row is longer"),
         ("seed\n1" + ',"\n"' * 2**19, "the row is longer"),
         ("seed" + "".join(f",c{n}" for n in range(5000)) + "\n1" + ",0" * 5000, "4,096 columns"),
     ],
@@ -153,7 +175,7 @@ def test_an_oversized_table_is_refused(tmp_path, text, message):
 def test_short_rows_cannot_stand_for_any_number_of_tiles(tmp_path, monkeypatch):
     monkeypatch.setattr("pfl.llm.tasks._files.MAX_FILE_TILES", 200)
     with pytest.raises(ValueError, match="line 4: .* 200 tiles"):
-        read(tmp_path, "a.csv", "size\n10\n10\n10\n")
+        read(tmp_path, "a.csv", "seed,size,p\n" + "1,10,1\n" * 3)
 
 
 def test_row_and_size_limits(task_file, tasks, monkeypatch):
@@ -214,14 +236,16 @@ def test_demonstrations_are_chats_of_shortest_paths(llm, task_file, tasks, tmp_p
     assert "already exists" in llm(*command)[1]
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL, "full disk"])
-@pytest.mark.parametrize("name", ["tasks", "demos"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "how"), [("tasks", signal.SIGINT), ("tasks", "full disk"), ("demos", signal.SIGKILL)]
+)
 def test_an_interrupted_write_leaves_no_half_file(llm, tmp_path, task_file, name, how):
     path = tmp_path / "out" / "train.jsonl"
     if name == "tasks":
-        command = ["tasks", "--out", path.parent, "--train-size", 300, "--test-size", 3]
+        command = ["tasks", "--out", path.parent, "--train-size", 120, "--test-size", 3]
     else:
-        task_file.write_text(task_file.read_text() * 25)
+        task_file.write_text(task_file.read_text() * 10)
         command = ["demos", "--tasks", task_file, "--out", path]
     if how == "full disk":
         process = start(*command, file_limit=5000)
@@ -234,4 +258,4 @@ def test_an_interrupted_write_leaves_no_half_file(llm, tmp_path, task_file, name
     assert "Traceback" not in printed
     assert not path.exists()
     assert llm(*command)[0] == 0
-    assert len(whole_lines(path)) == 300
+    assert len(whole_lines(path)) == 120

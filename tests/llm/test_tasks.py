@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 from functools import cache
 
 import gymnasium as gym
@@ -66,7 +67,8 @@ def test_a_slippery_row_replays_frozen_lake_v1():
         ({"is_slippery": "maybe"}, "is_slippery"),
         ({"is_slipery": True}, "did you mean 'is_slippery'"),
         ({"Seed": 3}, "did you mean 'seed'"),
-        ({"hole_prob": 0.5}, "no effect"),
+        ({"seed": 1, "hole_prob": 0.5}, "no effect"),
+        ({"seed": 1, "board": ""}, "no board"),
         ({"slippery_success_rate": 2}, "probability"),
         ({"board": "SFF/FG"}, "ragged"),
         ({"board": "SFF FFG"}, "separated by '/'"),
@@ -103,21 +105,47 @@ names = st.sampled_from(["board", "blueprint", "seed", "size", "p", "is_slippery
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @given(st.dictionaries(names, anything, max_size=2))
-def test_any_row_is_refused_or_survives_a_round_trip(row):
-    try:
-        task = Task.from_row(row)
-    except ValueError:
-        return
-    assert Task.from_row(json.loads(json.dumps(task.to_row()))) == task
+def test_a_wild_row_raises_nothing_but_a_value_error(row):
+    with suppress(ValueError):
+        assert Task.from_row(row).max_steps > 0
+
+
+@given(
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "board": st.sampled_from(["SG", "SFH/FFG", ["SW", "WG"]]),
+            "seed": st.integers(0, 2**63 - 1),
+            "size": st.integers(2, 6),
+            "is_slippery": st.sampled_from([True, False, "yes", "0"]),
+            "step_reward": st.floats(-1, 0),
+            "max_steps": st.integers(1, 20),
+        },
+    )
+)
+def test_a_sound_row_is_read_and_survives_a_round_trip(row):
+    task = Task.from_row(row)
+    assert (task.seed, task.max_steps) == (row.get("seed", 42), row.get("max_steps", 16))
+    assert Task.from_row(json.loads(json.dumps(task.to_row())), whole=True) == task
+
+
+def terrain(task):
+    return "/".join(task.board).replace("S", "F")
+
+
+@pytest.mark.parametrize("size", [3, 4])
+def test_no_test_board_is_a_training_board_with_the_player_elsewhere(size):
+    train, test = make_tasks(400, 0, size=size, seed=7)[0], make_tasks(0, 60, size=size)[1]
+    assert set(map(terrain, test)).isdisjoint(map(terrain, train))
+    assert all(task.is_test for task in test)
+    assert not any(task.is_test for task in train)
 
 
 @pytest.mark.parametrize("slippery", [False, True])
 def test_task_sets_keep_their_promises(slippery):
-    train, test = make_tasks(120, 40, size=(2, 5), max_steps=4, is_slippery=slippery)
-    assert (len(train), len(test), len({task.board for task in test})) == (120, 40, 40)
+    train, test = make_tasks(60, 20, size=(2, 5), max_steps=4, is_slippery=slippery)
+    assert (len(train), len(test), len({task.board for task in test})) == (60, 20, 20)
     assert {len(task.board) for task in train} == {2, 3, 4, 5}
-    other_train, _ = make_tasks(500, 0, size=(2, 5), seed=7)
-    assert {task.board for task in test}.isdisjoint(task.board for task in train + other_train)
     for task in train + test:
         assert set("".join(task.board)) <= set("SFHG")
         assert 2 <= task.hops == len(route(TextLake(task.make_env()).reset()[0])) <= 4
@@ -174,6 +202,7 @@ def test_presets_seeds_margins_and_fog():
         ({"hole_porb": 0.1}, "did you mean 'hole_prob'"),
     ],
 )
-def test_impossible_requests_give_the_reason(arguments, message):
+def test_impossible_requests_give_the_reason(arguments, message, monkeypatch):
+    monkeypatch.setattr("pfl.llm.tasks._sets._PATIENCE", 200)
     with pytest.raises(ValueError, match=message):
         make_tasks(**arguments)

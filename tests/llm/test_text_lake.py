@@ -235,6 +235,27 @@ def test_the_registered_id_starts_a_task_from_its_seed():
         gym.make("pfl/TextLake-v1", task={"seed": 3}, width=5)
 
 
+@pytest.mark.parametrize("options", [{}, {"copy": False}, {"shared_memory": False}])
+def test_async_vector_envs_return_the_real_text(options):
+    def texts(**mode):
+        envs = gym.make_vec("pfl/TextLake-v1", 2, map_seed=0, **mode)
+        seen = [tuple(envs.reset(seed=0)[0])]
+        seen += [tuple(envs.step(replies)[0]) for replies in (("Up", "hm"), ("Left", "Down"))]
+        envs.close()
+        return seen
+
+    seen = texts(vectorization_mode="async", vector_kwargs=options)
+    assert seen == texts(vectorization_mode="sync")
+    assert "P" in seen[0][0]
+    assert "invalid" in seen[1][1]
+
+
+def test_an_observation_survives_flattening():
+    env = started(view="both")
+    text, space = env.step("hm")[0], env.observation_space
+    assert gym.spaces.unflatten(space, gym.spaces.flatten(space, text)) == text
+
+
 def test_an_image_follows_the_tools_result():
     env = started(image=True, reply_format="tool")
     env.step(Reply(tool_calls=[{"function": {"name": "move", "arguments": '{"move": "down"}'}}]))
@@ -256,8 +277,6 @@ def test_an_image_follows_the_tools_result():
         {"history": -1},
         {"status": "no"},
         {"max_turns": 10**9},
-        {"reading_rules": 3},
-        {"reading_rules": 1, "reply_format": "tool"},
     ],
 )
 def test_bad_options_are_named(options):

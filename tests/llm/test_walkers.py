@@ -41,6 +41,7 @@ def by_plain_loops(task, name):
 
 
 @settings(max_examples=25)
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.booleans(), st.booleans())
 def test_exact_success_agrees_with_the_definitions(seed, shuffled, stateful):
     layers = {"mirror_prob": 0.3, "sleigh_pair_count": 1, "tree_prob": 0.15, "goal_pos_prob": 0.08}

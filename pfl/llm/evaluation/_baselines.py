@@ -10,7 +10,8 @@ from pfl import oracle
 from pfl.core.solve.horizon import best_action_values, paying_for_goals
 from pfl.core.wrapped import core_of
 from pfl.llm.tasks._walkers import walker_policy
-from pfl.llm.text._conversation import Reply, call_of_move
+from pfl.llm.text._completions import Reply
+from pfl.llm.text._conversation import call_of_move
 from pfl.llm.text._lake import TextLake
 from pfl.llm.text._replies import format_reply
 

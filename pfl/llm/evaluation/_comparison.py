@@ -1,24 +1,21 @@
 """Two evaluations of the same tasks, episode against episode."""
 
-import math
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pfl._io.atomic import check_free
+from pfl._io.migrations import CANNOT_GO_ON
 from pfl._io.runs import changes
 from pfl.llm import figures
 from pfl.llm.evaluation._report import write_page
 from pfl.llm.evaluation._results import Key, Results, Row, failed, key_of
-from pfl.llm.evaluation._summary import Z_95, summarize
+from pfl.llm.evaluation._statistics import paired_interval, sign_flip_test
+from pfl.llm.evaluation._summary import summarize
 
 Folder = str | os.PathLike[str]
-
-_BORROWED = ("hops", "shortest_path", "shortest_path_tiles", "baselines", "best_success", "board")
 
 
 def compare(
@@ -33,82 +30,76 @@ def compare(
 
     Returns:
         `difference` (B's success rate minus A's) with its 95% `difference_interval`, the
-        two-sided exact `p_value`, the counts `tasks`, `pairs`, `unpaired`, `only_a` and `only_b`,
-        the settings' `changes` in words, and the paired episodes' summaries as `a` and `b`.
+        two-sided exact `p_value`, the counts `tasks`, `pairs`, `only_a` and `only_b`, all of those
+        for each tier as `by_tier`, the count `unpaired`, the settings' `changes` in words, and the
+        paired episodes' summaries as `a` and `b`.
     """
     if page is not None:
         check_free(Path(page), overwrite, "--force (overwrite=True in Python)")
     runs = Results(Path(a)), Results(Path(b))
-    settings = [{"reading_rules": 1, "wrap": {}} | run.manifest()["settings"] for run in runs]
-    if settings[0]["tasks"] != settings[1]["tasks"]:
-        raise ValueError(f"{a} and {b} played different tasks; evaluate both on the same file")
-    won_a, won_b = ({key_of(e): e["won"] for e in run.episodes() if not failed(e)} for run in runs)
-    gains = {key: won_b[key] - won_a[key] for key in won_a.keys() & won_b.keys()}
+    manifests = [run.manifest() for run in runs]
+    check_same_tasks([a, b], manifests)
+    settings = [manifest["settings"] for manifest in manifests]
+    won_a, won_b = (
+        {key_of(row): sum(row["attempts"]) for row in run.episodes() if not failed(row)}
+        for run in runs
+    )
+    gains = {key: won_b[key] - won_a[key] for key in sorted(won_a.keys() & won_b.keys())}
     if not gains:
         raise ValueError(f"{a} and {b} have no finished episode in common")
-    by_task = Counter[int]()
-    for (task, _), gain in gains.items():
-        by_task[task] += gain
-    pairs = Counter(task for task, _ in gains)
+    summaries = {side: summarize(_paired(run, gains)) for side, run in zip("ab", runs, strict=True)}
+    tiers = {key_of(row): row["tier"] for row in runs[0].episodes()}
+    attempts = settings[0]["trial_episodes"]
+    older = [
+        f"{side} was scored by an older pfl: {manifest[CANNOT_GO_ON]}"
+        for side, manifest in zip("AB", manifests, strict=True)
+        if CANNOT_GO_ON in manifest
+    ]
+    shared = settings[0].keys() & settings[1].keys()
     comparison = {
-        "tasks": len(pairs),
-        "pairs": len(gains),
+        **_difference(gains, attempts),
         "unpaired": len(won_a) + len(won_b) - 2 * len(gains),
-        "only_a": sum(gain < 0 for gain in gains.values()),
-        "only_b": sum(gain > 0 for gain in gains.values()),
-        "difference": sum(gains.values()) / len(gains),
-        "difference_interval": paired_interval([by_task[t] for t in pairs], list(pairs.values())),
-        "p_value": sign_flip_test(by_task.values()),
-        "changes": changes(*settings),
-        "a": summarize(_paired(*runs, gains)),
-        "b": summarize(_paired(*runs[::-1], gains)),
+        "by_tier": {
+            tier: _difference({key: gains[key] for key in gains if tiers[key] == tier}, attempts)
+            for tier in summaries["a"]["by_tier"]
+        },
+        "changes": changes(*({name: own[name] for name in shared} for own in settings)) + older,
+        **summaries,
     }
     if page is not None:
         _write(Path(page), runs, settings, comparison, {k: g for k, g in gains.items() if g})
     return comparison
 
 
-def paired_interval(gains: Sequence[int], pairs: Sequence[int]) -> list[float]:
-    """A 95% interval for the mean gain, from each task's summed gains and its number of pairs.
-
-    It is Bonett and Price's, with tasks as the units: each side is given one more task that it
-    alone wins, which keeps the interval honest when few tasks differ.
-    """
-    usual = float(np.mean(pairs))
-    gain, count = np.array([*gains, usual, -usual]), np.array([*pairs, usual, usual])
-    centre = gain.sum() / count.sum()
-    half = Z_95 * math.hypot(*(gain - centre * count)) / count.sum()
-    seen = sum(gains) / sum(pairs)
-    return [max(-1.0, min(seen, float(centre - half))), min(1.0, max(seen, float(centre + half)))]
+def check_same_tasks(folders: list[Folder], manifests: list[dict[str, Any]]) -> None:
+    first = manifests[0]["settings"]
+    for folder, manifest in zip(folders, manifests, strict=True):
+        both = f"{folders[0]} and {folder}"
+        if manifest["settings"]["tasks"] != first["tasks"]:
+            raise ValueError(f"{both} played different tasks; evaluate both on the same file")
+        if manifest["settings"]["trial_episodes"] != first["trial_episodes"]:
+            raise ValueError(f"{both} played different tasks: their trial_episodes differ")
 
 
-def sign_flip_test(gains: Collection[int]) -> float:
-    """The chance of so large a total if each task's gain were as likely to be a loss.
+def _difference(gains: dict[Key, int], attempts: int) -> dict[str, Any]:
+    """From how many more attempts B won than A, in each pair of episodes."""
+    by_task, tries = Counter[int](), Counter[int]()
+    for (task, _), gain in gains.items():
+        by_task[task] += gain
+        tries[task] += attempts
+    return {
+        "tasks": len(tries),
+        "pairs": len(gains),
+        "only_a": sum(gain < 0 for gain in gains.values()),
+        "only_b": sum(gain > 0 for gain in gains.values()),
+        "difference": sum(gains.values()) / tries.total(),
+        "difference_interval": paired_interval(list(by_task.values()), list(tries.values())),
+        "p_value": sign_flip_test(by_task.values()),
+    }
 
-    With one sample a task, this is McNemar's exact test.
-    """
-    from scipy.stats import binom
 
-    chances = np.ones(1)  # of each sum over the tasks that come out as gains
-    for size, tasks in Counter(abs(gain) for gain in gains if gain).items():
-        spread = np.zeros(size * tasks + 1)
-        spread[::size] = binom.pmf(np.arange(tasks + 1), tasks, 0.5)
-        chances = np.convolve(chances, spread)
-    totals = 2 * np.arange(len(chances)) - (len(chances) - 1)
-    return min(1.0, float(chances[np.abs(totals) >= abs(sum(gains))].sum()))
-
-
-def _paired(run: Results, other: Results, keys: Collection[Key]) -> Iterator[Row]:
-    """Rows of version 1 lack the path and the baselines, and borrow them where the lakes agree."""
-    borrowed = {}
-    if run.manifest()["version"] == 1:
-        lent = (row for row in other.episodes() if "baselines" in row)
-        borrowed = {key_of(row): {name: row[name] for name in _BORROWED} for row in lent}
-    for row in run.episodes():
-        if key_of(row) in keys:
-            facts = borrowed.get(key_of(row), {})
-            agree = all(facts.get(name) == row[name] for name in ("board", "best_success"))
-            yield facts | row if agree else row
+def _paired(run: Results, keys: Collection[Key]) -> Iterator[Row]:
+    return (row for row in run.episodes() if key_of(row) in keys)
 
 
 def _write(
@@ -121,6 +112,7 @@ def _write(
     summaries = ("A", comparison["a"]), ("B", comparison["b"])
     tables = {
         "Difference": figures.verdict(comparison),
+        "Difference by tier": figures.verdict_by_tier(comparison),
         "Scores": figures.scores(*summaries),
         "Outcomes": figures.outcomes(*summaries),
         "Settings": figures.settings(*zip("AB", settings, strict=True)),
@@ -130,6 +122,6 @@ def _write(
     episodes = (
         ("only B won" if gains[key_of(row)] > 0 else "only A won", player, row)
         for player in (0, 1)
-        for row in _paired(runs[player], runs[1 - player], gains)
+        for row in _paired(runs[player], gains)
     )
     write_page(page, players, tables, episodes)

@@ -3,26 +3,28 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from pfl.core.stack.layer import Layer, chain
+from pfl._io.fingerprint import Fingerprint, Parts
+from pfl._io.migrations.llm import EVALUATION
+from pfl.core.stack.layer import chain
 from pfl.core.wrapped import core_of
 from pfl.llm.evaluation._baselines import BASELINES
-from pfl.llm.evaluation._results import VERSION, Results, Row
+from pfl.llm.evaluation._results import Row
+from pfl.llm.evaluation._seeds import SAMPLE, derived_seed, sample_seed
+from pfl.llm.tasks._suite import tier_of
 from pfl.llm.tasks._task import Task, shortest_route
 from pfl.llm.tasks._walkers import WALKERS, success
 from pfl.llm.text._conversation import Message
 from pfl.llm.text._episode import Agent, play_episode
 from pfl.llm.text._lake import TextLake
-from pfl.llm.text._replies import format_reply
 
 Wrap = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]
-
-_REPLAYED = 50  # episodes, when a run resumes
 
 
 @dataclass
@@ -42,19 +44,21 @@ class Games:
 
     async def play(self, index: int, sample: int) -> Row:
         task, env, agent = self.tasks[index], self.make_env(index), self.agent
-        seed = sample_seed(task, sample)
+        seed = sample_seed(task.seed, sample)
         if isinstance(agent, str):
-            agent = _baseline(agent, env, _derived_seed(self.seed, index, sample))
+            agent = _baseline(agent, env, derived_seed(self.seed, index, sample))
+        SAMPLE.set(sample)
         episode = await play_episode(env, agent, seed=seed)
-        row = {"version": VERSION, "task_id": task.task_id, "task_index": index, "sample": sample}
-        return row | {"seed": seed} | self._about_lake(index, env, seed) | episode.to_row()
-
-    def upgraded(self, row: Row) -> Row:
-        """With the baselines and the shortest path, which rows of version 1 lack."""
-        if "baselines" in row:
-            return row
-        index = row["task_index"]
-        return self._about_lake(index, self.make_env(index), row["seed"]) | row
+        return {
+            "version": EVALUATION.version,
+            "task_id": task.task_id,
+            "task_index": index,
+            "tier": tier_of(task),
+            "sample": sample,
+            "seed": seed,
+            **self._about_lake(index, env, seed),
+            **episode.to_row(),
+        }
 
     def added_wrappers(self) -> dict[str, Any]:
         """The arguments of what `wrap` adds, by name. Of a function, only its name is kept."""
@@ -67,23 +71,16 @@ class Games:
         added = {type(w).__name__: getattr(w, "_saved_kwargs", {}) for w in self._added()}
         return json.loads(json.dumps(added, default=plain, skipkeys=True), parse_constant=str)
 
-    def check_replays(self, results: Results) -> None:
-        """Catches changes to a layer that its recorded arguments do not show."""
-        if not (added := self._added()) or not all(isinstance(w, Layer) for w in added):
-            return  # Other wrappers need not repeat themselves.
-        for row in islice(results.episodes(), _REPLAYED):
-            env = self.make_env(row["task_index"])
-            env.reset(seed=row["seed"])
-            same = env.first_grid == row["first_grid"]
-            for step in row["steps"]:
-                if same := same and not env.terminate_reason:
-                    reward = env.step(format_reply(step["actions"], "word"))[1]
-                    same = env.turns[-1].grid == step["grid"] and np.isclose(reward, step["reward"])
-            if not same:
-                raise ValueError(
-                    f"{results.folder} holds a run with other settings: task {row['task_id']!r} "
-                    "now plays differently. Repeat its layers to resume it, or choose a new folder"
-                )
+    def sources(self) -> dict[str, Parts]:
+        """Digests of the user's own code, by what a message calls it."""
+        code = {"the agent": self.agent, "wrap": self.wrap}
+        code["system_prompt"] = self.text.get("system_prompt")
+        return {
+            # An agent's attributes hold counters and keys. What it was set up with is `settings`.
+            name: Fingerprint(own, with_state=isinstance(own, partial)).parts
+            for name, own in code.items()
+            if callable(own) and not getattr(own, "__module__", "").startswith("pfl.")
+        }
 
     def _added(self) -> list[gym.Wrapper[Any, Any, Any, Any]]:
         lake = self.tasks[0].make_env()
@@ -104,12 +101,8 @@ class Games:
             "shortest_path_tiles": route and [tile for _, tile in route],
             "baselines": {name: self._chances[index][name] for name in WALKERS},
             "best_success": self._chances[index]["best"],
+            "ceiling": None,
         }
-
-
-def sample_seed(task: Task, sample: int) -> int:
-    """The task's own seed for its first attempt, and other luck for each further one."""
-    return _derived_seed(task.seed, sample) if sample else task.seed
 
 
 def _baseline(name: str, env: TextLake, seed: int) -> Agent:
@@ -121,7 +114,3 @@ def _baseline(name: str, env: TextLake, seed: int) -> Agent:
         return player()
 
     return agent
-
-
-def _derived_seed(*keys: int) -> int:
-    return int(np.random.SeedSequence(keys).generate_state(1)[0])

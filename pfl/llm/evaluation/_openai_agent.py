@@ -3,54 +3,33 @@
 import asyncio
 import json
 import os
-import random
 import re
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
 from pfl._io.extras import require
 from pfl.core import checks
 from pfl.llm._limits import MAX_RETRIES
-from pfl.llm.text._conversation import Message, Reply
-from pfl.llm.text._episode import AgentUnavailableError, ContextOverflowError
+from pfl.llm.evaluation._demands import DEMANDS, Request
+from pfl.llm.evaluation._failures import Failure, error_in
+from pfl.llm.evaluation._seeds import SAMPLE, derived_seed
+from pfl.llm.text._completions import Reply
+from pfl.llm.text._conversation import Message
+from pfl.llm.text._episode import AgentUnavailableError, ContextOverflowError, ReplyLimitError
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState
 
 _CONNECT_TIMEOUT, _LONGEST_PAUSE = 10.0, 60.0
 _RETRIES_WHILE_UNREACHED = 2
-_PASSING_STATUSES = (408, 409, 425, 429)
 _ADVICE = {
     401: "check the key in ${key_env}",
     403: "check the key in ${key_env}, and that it may use this model",
     404: "check the model's name, and the base URL, which usually ends in /v1",
 }
-_FAILED_FINISHES = ("error", "abort", "aborted", "insufficient_system_resource")
 _SECRET = re.compile("key|token|sig|code|secret", re.IGNORECASE)  # names in a query
-_NO_CREDIT = "insufficient_quota"
-# Servers share no code for this, so it is told from their words.
-_OVERFLOW = re.compile(
-    r"context[ _](length|size|window|limit)|maximum (model|prompt) length|max_model_len"
-    r"|(prompt|input) is too long|exceeds the maximum (number of tokens|allowed length)"
-    r"|`max_new_tokens` must be|max_tokens must be at least 1, got -",
-    re.IGNORECASE,
-)
-
-
-class _Failure(Exception):
-    """What a server said in place of a reply, under any status: some send errors with a 200."""
-
-    in_completion = True  # Otherwise a 200 may come from something that is no chat server.
-
-    def __init__(self, status: int, body: object, headers: Mapping[str, str]) -> None:
-        self.status, self.body, self.headers = status, body, headers
-
-    def mentions(self, words: str) -> bool:
-        return words in str(self.body)
+_LIMITS, _SEEDS = {"max_tokens", "max_completion_tokens"}, {"seed", "random_seed"}
 
 
 class OpenAIAgent:
@@ -60,11 +39,12 @@ class OpenAIAgent:
         base_url: Such as ``http://127.0.0.1:8000/v1``.
         model: The model's name on that server.
         sampling: Sent with each request, such as ``{"temperature": 0.7, "max_tokens": 256}``.
+            In an evaluation, each further sample of a task derives its own ``seed``.
         timeout: Seconds that one request may take.
         retries: Further tries after a time-out, a lost connection, a 429, a 5xx, a generation that
             failed or a body that is no chat completion.
-        backoff: Seconds before the first retry. It doubles each time, unless the server sends
-            ``Retry-After`` or ``retry-after-ms``.
+        backoff: Seconds before the first retry. It doubles each time, unless the server asks
+            for a pause of its own.
         api_key_env: The environment variable that holds the key, if the server needs one.
     """
 
@@ -92,9 +72,11 @@ class OpenAIAgent:
         self.sampling = dict(sampling or {})
         if reserved := {"model", "messages", "stream"} & self.sampling.keys():
             raise ValueError(f"sampling cannot set {min(reserved)!r}")
+        if self.sampling.get("n") not in (1, None):
+            raise ValueError("sampling cannot set 'n', as only one reply is read; use samples")
         self._base_url, _, query = base_url.partition("?")
         self._query = dict(parse_qsl(query, keep_blank_values=True))
-        self._length_field = "max_tokens"
+        self._demands: set[str] = set()
         self._timeout, self._backoff = timeout, backoff
         self._retries = checks.integer("retries", retries, 0, MAX_RETRIES)
         self._key_env = api_key_env
@@ -104,28 +86,35 @@ class OpenAIAgent:
         self._client: Any = None
         self._answered = False
         self._requests = 0
-        self._jitter = random.Random()
 
     @property
     def settings(self) -> dict[str, Any]:
         """What decides the replies. An evaluation records it, and resumes only if it matches."""
         return {"model": self.model, "sampling": self.sampling}
 
+    def __repr__(self) -> str:
+        return f"OpenAIAgent(model={self.model!r}, sampling={self.sampling!r})"
+
     async def __call__(
         self, messages: list[Message], tools: Sequence[Mapping[str, Any]] = ()
     ) -> Reply:
         import tenacity
 
-        retrying = tenacity.AsyncRetrying(  # One per call: it keeps state, and calls overlap.
+        request = {"messages": messages} | ({"tools": list(tools)} if tools else {})
+        # Not the client's own retries, which go by the status alone. One per call: calls overlap.
+        retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(self._may_pass),
             stop=self._tried_enough,
             wait=self._pause,
-            retry_error_callback=self._give_up,
+            reraise=True,
         )
         try:
-            reply: Reply = await retrying(self._ask, messages, tools)
-        except _Failure as failure:
-            raise self._rejection(failure) from None
+            reply: Reply = await retrying(self._ask, request | self._sampling_now())
+        except (Failure, self._openai.APIError, TimeoutError, ValueError) as error:
+            cause, tries = self._describe(error), retrying.statistics["attempt_number"]
+            if advice := self._advice(error):
+                raise AgentUnavailableError(f"{cause}; {advice}") from None
+            raise RuntimeError(cause + f" (tried {tries} times)" * self._may_pass(error)) from None
         self._answered = True
         return reply
 
@@ -141,24 +130,35 @@ class OpenAIAgent:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    async def _ask(self, messages: list[Message], tools: Sequence[Mapping[str, Any]]) -> Reply:
-        fields = ({"tools": list(tools)} if tools else {}) | self.sampling
-        if "max_tokens" in fields:
-            fields.setdefault(self._length_field, fields.pop("max_tokens"))
+    def _sampling_now(self) -> dict[str, Any]:
+        """A negative seed asks llama.cpp for a random one. Servers take up to 31 bits."""
+        sampling = dict(self.sampling)
+        for name in _SEEDS & sampling.keys():
+            if SAMPLE.get() and isinstance(sampling[name], int) and sampling[name] >= 0:
+                sampling[name] = derived_seed(sampling[name], SAMPLE.get()) % 2**31
+        return sampling
+
+    async def _ask(self, request: Request) -> Reply:
+        for word in self._demands:
+            request = DEMANDS[word](request)
         try:
-            return await self._request(messages, fields)
-        except _Failure as failure:
-            if failure.status not in (*_ADVICE, 429) and _OVERFLOW.search(str(failure.body)):
-                raise ContextOverflowError(self._describe(failure)) from None
-            if failure.status == 400 and failure.mentions("content_filter"):
-                return Reply(finish_reason="content_filter")
-            other_name = failure.status == 400 and failure.mentions("max_completion_tokens")
-            if other_name and "max_tokens" in fields:
-                self._length_field = "max_completion_tokens"
-                return await self._ask(messages, tools)
+            return await self._request(request)
+        except Failure as failure:
+            if (reply := failure.reply) is not None:
+                return reply
+            if failure.is_overflow:
+                cause = self._describe(failure)
+                if failure.blames_reply_limit(any(map(request.get, _LIMITS))):
+                    advice = "lower --max-tokens (max_tokens in sampling), and run again"
+                    raise ReplyLimitError(f"{cause}; {advice}") from None
+                raise ContextOverflowError(cause) from None
+            for word, meet in DEMANDS.items():
+                if failure.status == 400 and failure.says(word) and meet(request) != request:
+                    self._demands.add(word)
+                    return await self._ask(request)
             raise
 
-    async def _request(self, messages: list[Message], fields: Mapping[str, Any]) -> Reply:
+    async def _request(self, request: Request) -> Reply:
         if self._client is None:
             self._client = self._openai.AsyncOpenAI(
                 base_url=self._base_url,
@@ -172,53 +172,51 @@ class OpenAIAgent:
             # The client's own time-out is per read, so a server that trickles would never trip it.
             async with asyncio.timeout(self._timeout):
                 response = await self._client.chat.completions.with_raw_response.create(
-                    model=self.model, messages=messages, extra_body=fields
+                    model=self.model, messages=[], extra_body=request
                 )
         except self._openai.APIStatusError as error:
-            raise _Failure(error.status_code, error.body, error.response.headers) from None
+            raise Failure(error.status_code, error.body, error.response.headers) from None
         body = json.loads(response.content)
-        if failed := _failure_in(body):
-            failure = _Failure(200, failed, response.headers)
-            failure.in_completion = "choices" in body
-            raise failure
+        if failed := error_in(body):
+            raise Failure(200, failed, response.headers, foreign="choices" not in body)
         return Reply.from_completion(body)
 
     def _may_pass(self, error: BaseException) -> bool:
-        if isinstance(error, _Failure):
-            passing = error.status >= 500 or error.status in (200, *_PASSING_STATUSES)
-            return passing and not error.mentions(_NO_CREDIT)
+        if isinstance(error, Failure):
+            return error.may_pass
         return isinstance(error, self._openai.APIError | TimeoutError | ValueError)
 
-    def _never_reached(self, error: BaseException) -> bool:
+    def _never_reached(self, error: object) -> bool:
         return not self._answered and isinstance(error, self._openai.APIConnectionError)
 
     def _tried_enough(self, tries: "RetryCallState") -> bool:
-        if self._never_reached(_last_error(tries)):
-            return tries.attempt_number > min(self._retries, _RETRIES_WHILE_UNREACHED)
-        return tries.attempt_number > self._retries
+        unreached = self._never_reached(tries.outcome and tries.outcome.exception())
+        most = min(self._retries, _RETRIES_WHILE_UNREACHED) if unreached else self._retries
+        return tries.attempt_number > most
 
-    def _give_up(self, tries: "RetryCallState") -> NoReturn:
-        error = _last_error(tries)
-        cause = self._describe(error)
-        foreign = isinstance(error, ValueError) or not getattr(error, "in_completion", True)
+    def _pause(self, tries: "RetryCallState") -> float:
+        import tenacity
+
+        error = tries.outcome and tries.outcome.exception()
+        if isinstance(error, Failure) and (asked := error.asked_pause) is not None:
+            return min(asked, _LONGEST_PAUSE)
+        doubling = tenacity.wait_exponential(self._backoff, max=_LONGEST_PAUSE)
+        return min((doubling + tenacity.wait_random(0, self._backoff / 4))(tries), _LONGEST_PAUSE)
+
+    def _advice(self, error: BaseException) -> str | None:
+        """What to mend, if the error would end every other episode too."""
+        failure = error if isinstance(error, Failure) else None
+        if failure and failure.is_out_of_credit:
+            return "add credit to the account, and run again to resume"
+        if failure and failure.status in _ADVICE:
+            return _ADVICE[failure.status].format(key_env=self._key_env)
+        if self._answered:
+            return None
         if self._never_reached(error):
-            advice = "check the base URL, and that the server is running"
-        elif foreign and not self._answered:
-            advice = "check the base URL, which usually ends in /v1"
-        else:
-            raise RuntimeError(f"{cause} (tried {tries.attempt_number} times)")
-        raise AgentUnavailableError(f"{cause}; {advice}")
-
-    def _rejection(self, failure: _Failure) -> RuntimeError:
-        if failure.status == 402 or failure.mentions(_NO_CREDIT):
-            advice = "add credit to the account, and run again to resume"
-        elif failure.status in _ADVICE:
-            advice = _ADVICE[failure.status].format(key_env=self._key_env)
-        elif self._answered:  # Then it is about one conversation.
-            return RuntimeError(self._describe(failure))
-        else:
-            advice = "check the model's name and the sampling options"
-        return AgentUnavailableError(f"{self._describe(failure)}; {advice}")
+            return "check the base URL, and that the server is running"
+        if isinstance(error, ValueError) or (failure and failure.foreign):
+            return "check the base URL, which usually ends in /v1"
+        return None if self._may_pass(error) else "check the model's name and the sampling options"
 
     def _describe(self, error: Any) -> str:
         url = self._shown_url
@@ -226,14 +224,12 @@ class OpenAIAgent:
             return f"{url} gave no reply in {self._timeout:g} s"
         if isinstance(error, self._openai.APIConnectionError):
             return f"cannot reach {url} ({self._quote(str(error.__cause__ or '') or error)})"
-        if not isinstance(error, _Failure):
+        if not isinstance(error, Failure):
             return f"{url} sent something other than a chat completion"
-        said = error.body
-        if isinstance(said, dict):
-            said = said.get("message") or said.get("detail") or said
-        if not error.in_completion:
-            return f"{url} sent something other than a chat completion: {self._quote(said)}"
-        return f"{url} answered {error.status} for model {self.model!r}: {self._quote(said)}"
+        said = self._quote(error.message)
+        if error.foreign:
+            return f"{url} sent something other than a chat completion: {said}"
+        return f"{url} answered {error.status} for model {self.model!r}: {said}"
 
     def _quote(self, said: object) -> str:
         """One short line without the key, which servers repeat when they refuse it."""
@@ -242,41 +238,6 @@ class OpenAIAgent:
         for secret in filter(None, (self._key, *secrets)):
             text = text.replace(secret, "[key]")
         return " ".join(text.split())[:300]
-
-    def _pause(self, tries: "RetryCallState") -> float:
-        import tenacity
-
-        error = _last_error(tries)
-        doubling = tenacity.wait_exponential(self._backoff, max=self._backoff * 2**20)
-        pause = doubling(tries) * self._jitter.uniform(0.75, 1.25)
-        asked = _asked_pause(error.headers) if isinstance(error, _Failure) else None
-        return min(pause if asked is None else asked, _LONGEST_PAUSE)
-
-
-def _last_error(tries: "RetryCallState") -> Any:
-    return tries.outcome and tries.outcome.exception()
-
-
-def _asked_pause(headers: Mapping[str, str]) -> float | None:
-    for name, seconds in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if headers.get(name, "").replace(".", "", 1).isdecimal():
-            return float(headers[name]) * seconds
-    with suppress(ValueError, OverflowError):
-        return max(
-            0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time()
-        )
-    return None
-
-
-def _failure_in(body: Any) -> object:
-    """The error that came with a 200, if any."""
-    with suppress(AttributeError, LookupError, TypeError):
-        if error := body.get("error") or (body.get("object") == "error" and body):
-            return error
-        choice = body["choices"][0]
-        finish = str(choice.get("finish_reason")).lower()
-        return choice.get("error") or (finish in _FAILED_FINISHES and f"finish_reason {finish}")
-    return None
 
 
 def _without_secrets(base_url: str) -> str:

@@ -18,6 +18,7 @@ def write_report(
 ) -> None:
     tables = {
         "Scores": figures.scores(("", summary)),
+        "By tier": figures.breakdown("tier", ("success", summary)),
         "Outcomes": figures.outcomes(("", summary)),
         "Settings": figures.settings(("", settings)),
         "By path length": figures.breakdown("path_length", ("success", summary)),

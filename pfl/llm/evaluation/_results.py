@@ -2,20 +2,22 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pfl._io.atomic import replacing
+from pfl._io import migrations
+from pfl._io.atomic import replacing, unused_path, write_json, write_text
+from pfl._io.fingerprint import check_unchanged
 from pfl._io.journal import Journal
-from pfl._io.runs import MANIFEST, read_versioned, run_folder
-from pfl.llm.text._episode import AGENT_ERROR
+from pfl._io.migrations.llm import EVALUATION
+from pfl._io.runs import MANIFEST, as_recorded, changes, locked, read_versioned, run_folder
+from pfl.llm.text._episode import AGENT_ERROR, OptionError
 
 Row = dict[str, Any]  # one episode
 Key = tuple[int, int]  # (task index, sample)
 
-VERSION = 2
-_KIND = "pfl-llm-evaluation"
+_ENTRIES = {"version", "task_index", "sample", "terminate_reason", "error", "steps"}
 
 
 def key_of(row: Row) -> Key:
@@ -31,46 +33,76 @@ class Results:
         self.folder = folder
         self.journal = Journal(folder / "episodes.jsonl")
         self.summary, self.report = folder / "summary.json", folder / "report.html"
+        self._mistake = folder / "stopped.txt"
 
     def manifest(self) -> dict[str, Any]:
         if not (self.folder / MANIFEST).is_file():
             raise ValueError(f"{self.folder} is no evaluation's folder: it has no {MANIFEST}")
-        return read_versioned(self.folder / MANIFEST, _KIND, VERSION)
+        return read_versioned(self.folder / MANIFEST, *EVALUATION)
 
-    def resumes_version_1(self) -> bool:
-        old = (self.folder / MANIFEST).is_file() and self.manifest()["version"] == 1
-        return old and self._holds_a_result()
+    @contextmanager
+    def claimed(self, settings: Mapping[str, Any], notes: Mapping[str, Any]) -> Iterator[None]:
+        """Holds the folder for a run. `notes` has the user's code, as "sources"."""
 
-    def claimed(self, settings: Mapping[str, Any]) -> AbstractContextManager[bool]:
-        def scrap(file: Path) -> bool:  # Nothing was achieved, say under a misspelt model name.
+        def scrap(file: Path) -> bool:
             ours = file in (self.journal.path, self.summary, self.report)
             return ours and self.journal.path.exists() and not self._holds_a_result()
 
-        return run_folder(self.folder, _KIND, VERSION, settings, scrap=scrap)
+        if (self.folder / MANIFEST).is_file() and self.journal.path.exists():
+            with locked(self.folder):
+                self._start_over_if_mistaken(as_recorded({"settings": settings, **notes}))
+                recorded = self.manifest()["settings"]  # Older folders recorded fewer.
+            settings = {name: settings[name] for name in settings.keys() & recorded.keys()}
+        with run_folder(self.folder, *EVALUATION, settings, notes=notes, scrap=scrap):
+            if self._holds_a_result():
+                check_unchanged(self.folder, self.manifest().get("sources"), notes["sources"])
+            try:
+                yield
+            except OptionError as error:
+                if self._holds_a_result():
+                    write_text(self._mistake, f"{error}\n")
+                raise
+            if self._mistake.exists():
+                self._mistake.unlink()
 
     def episodes(self) -> Iterator[Row]:
-        """Each episode once, though two jobs of version 1 could both write it."""
-        played = {key_of(row) for row in self._rows() if not failed(row)}
-        seen = set()
-        for row in self._rows():
-            if (key := key_of(row)) not in seen and not (failed(row) and key in played):
-                seen.add(key)
-                yield row
+        return migrations.llm.episodes(self._rows)
 
-    def forget_errors(self, wanted: Callable[[Row], bool]) -> set[Key]:
-        """Drops the errors that are about to be retried, and returns what is done."""
-        outcomes = [(key_of(row), failed(row)) for row in self._rows() if wanted(row)]
-        if any(error for _, error in outcomes):
+    def forget_errors(self, wanted: Callable[[Row], bool]) -> None:
+        """Drops the errors that are about to be retried."""
+        if any(wanted(row) and failed(row) for row in self._rows()):
             kept = (row for row in self._rows() if not (wanted(row) and failed(row)))
             with replacing(self.journal.path) as partial, partial.open("w", newline="") as file:
                 file.writelines(json.dumps(row) + "\n" for row in kept)
-        return {key for key, error in outcomes if not error}
+
+    def is_summed_up_as(self, summary: Mapping[str, Any]) -> bool:
+        """Whether the stored summary and report already cover the episodes of `summary`."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stored = json.loads(self.summary.read_bytes())
+            return self.report.exists() and all(
+                stored[count] == summary[count] for count in ("episodes", "errors")
+            )
+        return False
+
+    def _start_over_if_mistaken(self, record: dict[str, Any]) -> None:
+        """Settings that achieved nothing, or that could never finish, may be corrected."""
+        if self._holds_a_result() and not self._mistake.exists():
+            return
+        stored = self.manifest()
+        if changes({name: stored.get(name) for name in record}, record):
+            if self._holds_a_result():
+                self.journal.path.rename(unused_path(self.folder / "episodes-set-aside.jsonl"))
+            write_text(self.journal.path, "")
+            for file in (self.summary, self.report, self._mistake):
+                file.unlink(missing_ok=True)
+            write_json(self.folder / MANIFEST, EVALUATION.header() | record)
 
     def _holds_a_result(self) -> bool:
-        return not all(map(failed, self._rows()))
+        """An overflow before any reply says nothing of the model."""
+        return any(row["steps"] and not failed(row) for row in self._rows())
 
     def _rows(self) -> Iterator[Row]:
         for row in self.journal:
-            if not (isinstance(row, dict) and {"task_index", "terminate_reason"} <= row.keys()):
+            if not (isinstance(row, dict) and row.keys() >= _ENTRIES):
                 raise ValueError(f"{self.journal.path} holds a line that is no episode")
             yield row

@@ -12,14 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from pfl._io.atomic import write_json
+from pfl._io.migrations.llm import EVALUATION
+from pfl._io.runs import check_can_go_on
 from pfl.core import checks
 from pfl.core.wrapped import core_of
 from pfl.llm._limits import MAX_EPISODES
 from pfl.llm.evaluation._baselines import BASELINES
 from pfl.llm.evaluation._games import Games, Wrap
 from pfl.llm.evaluation._report import write_report
-from pfl.llm.evaluation._results import Key, Results, Row
+from pfl.llm.evaluation._results import Key, Results, Row, failed, key_of
 from pfl.llm.evaluation._summary import summarize
+from pfl.llm.tasks._frozen import SUITE_VERSION
+from pfl.llm.tasks._suite import tier_of
 from pfl.llm.tasks._task import Task
 from pfl.llm.text._episode import Agent, AgentUnavailableError
 from pfl.llm.text._lake import checked_options
@@ -68,7 +72,7 @@ async def evaluate_async(
     Args:
         agent: Any async function from messages to a reply, or "expert", "random",
             "blind_walker" or "one_tile_walker". If it has a `settings` dict, that is recorded.
-            If it has `aclose()`, that is awaited at the end.
+            If it has `aclose()`, that is awaited at the end. A folder refuses edited code.
         out: A folder for episodes.jsonl, summary.json and report.html. Running again with the
             same folder plays only what is missing or ended in an error, so `max_examples` and
             `samples` can be raised later. If they are lowered, the files still cover every
@@ -102,23 +106,26 @@ async def evaluate_async(
             cleanup.push_async_callback(agent.aclose)
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         results = Results(folder)
-        old = results.resumes_version_1()
-        rules = {"reading_rules": 1} if old else {}
-        games = Games(tasks, agent, checks.integer("seed", seed), rules | options, wrap)
-        settings = _settings(games, old)
-        cleanup.enter_context(results.claimed(settings))
-        games.check_replays(results)
+        games = Games(tasks, agent, checks.integer("seed", seed), options, wrap)
+        notes = {"task_count": len(tasks), "suite": _suite_of(tasks), "sources": games.sources()}
+        settings = _settings(games)
+        cleanup.enter_context(results.claimed(settings, notes))
 
-        done = results.forget_errors(wanted)
-        every = (divmod(number, samples) for number in range(count * samples))
+        done = {key_of(row) for row in results.episodes() if wanted(row) and not failed(row)}
         tick = _counter(len(done), count * samples, progress)
-        await _play(games, (key for key in every if key not in done), results, concurrency, tick)
+        if len(done) < count * samples:
+            check_can_go_on(folder, *EVALUATION)
+            results.forget_errors(wanted)
+            every = (divmod(number, samples) for number in range(count * samples))
+            await _play(games, (k for k in every if k not in done), results, concurrency, tick)
 
-        summary = summarize(map(games.upgraded, results.episodes()))
-        write_json(results.summary, summary)
-        write_report(results.report, settings, summary, map(games.upgraded, results.episodes()))
+        summary = summarize(results.episodes())
+        if len(done) < count * samples or not results.is_summed_up_as(summary):
+            shown = settings | {"suite": notes["suite"]}
+            write_report(results.report, shown, summary, results.episodes())
+            write_json(results.summary, summary)
         if summary["episodes"] > count * samples:
-            return summarize(map(games.upgraded, filter(wanted, results.episodes())))
+            return summarize(filter(wanted, results.episodes()))
         return summary
 
 
@@ -164,24 +171,26 @@ def _counter(finished: int, total: int, progress: Progress | None) -> Callable[[
     return tick
 
 
-def _settings(games: Games, old: bool) -> dict[str, Any]:
-    """What must stay the same for episodes to belong together, as version 1 has it if `old`."""
+def _settings(games: Games) -> dict[str, Any]:
+    """What must stay the same for episodes to belong together."""
     agent, env = games.agent, games.make_env(0)
     env.reset(seed=games.tasks[0].seed)
     name = agent if isinstance(agent, str) else getattr(agent, "__name__", type(agent).__name__)
-    text = {name: value for name, value in games.text.items() if not callable(value)}
-    text.pop("reading_rules", None)
-    settings = {
+    return {
         "tasks": fingerprint(games.tasks),
         "agent": {"name": name} | _table(agent, "settings"),
         "seed": games.seed,
-        "text": text,
+        "trial_episodes": 1,
+        "text": {name: value for name, value in games.text.items() if not callable(value)},
         "layers": [layer.name for layer in core_of(env).layers],
         "first_system_prompt": env.system_prompt,
+        "wrap": games.added_wrappers(),
     }
-    if old and env.reading_rules == 1:
-        return settings
-    return settings | {"reading_rules": env.reading_rules, "wrap": games.added_wrappers()}
+
+
+def _suite_of(tasks: list[Task]) -> int | None:
+    """The suite's version, if every task is one of its own."""
+    return SUITE_VERSION if all(map(tier_of, tasks)) else None
 
 
 def fingerprint(tasks: Iterable[Task]) -> str:

@@ -1,124 +1,137 @@
 """The figures of an evaluation, gathered one episode at a time."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from statistics import NormalDist, fmean
+from statistics import fmean
 from typing import Any
 
+from pfl._io.migrations.llm import EVALUATION
+from pfl.llm.evaluation._results import Row, failed
+from pfl.llm.evaluation._statistics import success_interval
+from pfl.llm.tasks._suite import TIERS
 from pfl.llm.tasks._walkers import WALKERS
-from pfl.llm.text._conversation import FAULTS
-from pfl.llm.text._episode import AGENT_ERROR, TERMINATE_REASONS
+from pfl.llm.text._completions import FAULTS
+from pfl.llm.text._episode import TERMINATE_REASONS
 
-SUMMARY_VERSION = 2
-Z_95 = NormalDist().inv_cdf(0.975)
+# The row's entry, and the order of its values.
+_BREAKDOWNS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "by_tier": ("tier", list(TIERS).index),
+    "by_size": ("size", lambda size: [*map(int, size.split("x"))]),
+    "by_path_length": ("hops", int),
+}
 
 
 @dataclass
 class _Tally:
-    """One task's episodes, errors left out."""
+    """One task's episodes."""
 
-    size: str
-    hops: int | None
-    best_success: float
-    baselines: Mapping[str, float] | None
+    chances: Mapping[str, float | None]
+    errors: int = 0
     played: int = 0
-    won: int = 0
+    won: float = 0  # An episode adds the share of its attempts that won.
+    solved: int = 0  # episodes with a win
+
+    def add(self, row: Row) -> None:
+        if failed(row):
+            self.errors += 1
+        else:
+            self.played += 1
+            self.won += fmean(row["attempts"])
+            self.solved += any(row["attempts"])
 
 
-def summarize(episodes: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+def summarize(episodes: Iterable[Row]) -> dict[str, Any]:
     """Every rate is None where there is nothing to take it over."""
-    # Starts, and so the path's length, may differ between the samples of a task.
-    parts: dict[tuple[int, int | None], _Tally] = {}
     tasks: dict[int, _Tally] = {}
+    # Starts, and so the path's length, may differ between the samples of a task.
+    parts: dict[str, dict[Any, dict[int, _Tally]]] = {by: defaultdict(dict) for by in _BREAKDOWNS}
     reasons = dict.fromkeys(TERMINATE_REASONS, 0)
     replies = dict.fromkeys(("valid", *FAULTS), 0)
     counts, tokens, metered, finishes = (Counter[str]() for _ in range(4))
-    rewards = []
+    attempts, rewards, costs = Counter[int](), [], []
     for row in episodes:
         reasons[row["terminate_reason"]] += 1
-        if row["terminate_reason"] == AGENT_ERROR:
+        for group in (tasks, *(parts[by][row[entry]] for by, (entry, _) in _BREAKDOWNS.items())):
+            group.setdefault(row["task_index"], _Tally(chances_in(row))).add(row)
+        costs += [] if row["cost"] is None else [row["cost"]]
+        if failed(row):
             continue
-        index, hops = row["task_index"], row.get("hops")
-        facts = row["size"], hops, row["best_success"], row.get("baselines")
-        for tally in (
-            tasks.setdefault(index, _Tally(*facts)),
-            parts.setdefault((index, hops), _Tally(*facts)),
-        ):
-            tally.played += 1
-            tally.won += row["won"]
         rewards.append(row["reward"])
-        tokens.update(row.get("usage", {}))
-        metered.update(row.get("usage", {}).keys())
+        attempts.update(dict(enumerate(map(int, row["attempts"]))))
+        tokens.update(row["usage"])
+        metered.update(row["usage"].keys())
         for step in row["steps"]:
-            replies["valid" if step["actions"] else step.get("fault") or "unreadable"] += 1
-            finishes.update(filter(None, [step.get("finish_reason")]))
+            replies[step["fault"] or "valid"] += 1
+            finishes.update(filter(None, [step["finish_reason"]]))
             counts.update(moves=len(step["actions"]), optimal=step["regrets"].count(0))
-            counts.update(several=int(step.get("several_answers", False)))
+            counts.update(several=int(step["several_answers"]))
 
-    tallies = [tasks[index] for index in sorted(tasks)]
     played, turns = len(rewards), sum(replies.values())
-    sizes = sorted({tally.size for tally in tallies}, key=lambda s: [*map(int, s.split("x"))])
-    lengths = sorted({hops for _, hops in parts if hops is not None})
     return {
-        "version": SUMMARY_VERSION,
-        **_success(tallies),
-        "episodes": played + reasons[AGENT_ERROR],
-        "errors": reasons[AGENT_ERROR],
-        "pass_at_k": _pass_at_k(tallies),
+        "version": EVALUATION.version,
+        **_success(tasks.values()),
+        "episodes": sum(reasons.values()),
+        "by_attempt": [wins / played for wins in attempts.values()],
+        "pass_at_k": _pass_at_k(tasks.values()),
         "valid_move_rate": _ratio(replies["valid"], turns),
         "optimal_move_rate": _ratio(counts["optimal"], counts["moves"]),
         "mean_reward": _ratio(math.fsum(rewards), played),
         "mean_turns": _ratio(turns, played),
         "tokens_per_episode": {kind: tokens[kind] / metered[kind] for kind in tokens} or None,
+        "cost": math.fsum(costs) if costs else None,
         "terminate_reasons": reasons,
         "replies": replies,
         "several_answers": counts["several"],
         "finish_reasons": dict(sorted(finishes.items())),
-        "by_size": {size: _success([t for t in tallies if t.size == size]) for size in sizes},
-        "by_path_length": {
-            str(hops): _success([t for t in parts.values() if t.hops == hops]) for hops in lengths
-        },
+    } | {
+        by: {
+            str(value): _success(parts[by][value].values())
+            for value in sorted(parts[by].keys() - {None}, key=order)
+        }
+        for by, (_, order) in _BREAKDOWNS.items()
     }
 
 
-def _success(tallies: Sequence[_Tally]) -> dict[str, Any]:
-    played = sum(tally.played for tally in tallies)
-    known = [(tally.baselines, tally.played) for tally in tallies if tally.baselines]
+def chances_in(row: Row) -> dict[str, float | None]:
+    """What the walkers, perfect play and the Bayes-optimal agent win on the row's task."""
+    walkers = row["baselines"] or dict.fromkeys(WALKERS)
+    return walkers | {"best_success": row["best_success"], "ceiling": row["ceiling"]}
+
+
+def _success(every: Collection[_Tally]) -> dict[str, Any]:
+    tallies = [tally for tally in every if tally.played]
+    played, won = sum(tally.played for tally in tallies), math.fsum(t.won for t in tallies)
+    errors = sum(tally.errors for tally in every)
+
+    def mean_chance(name: str) -> float | None:
+        known = [chance * t.played for t in tallies if (chance := t.chances[name]) is not None]
+        return _ratio(math.fsum(known), played) if len(known) == len(tallies) else None
+
+    interval = None
+    if tallies:
+        low, high = success_interval(sorted(tally.won / tally.played for tally in tallies))
+        interval = [min(low, won / played), max(high, won / played)]  # if samples are uneven
     return {
         "episodes": played,
-        "success_rate": _ratio(sum(tally.won for tally in tallies), played),
-        "success_interval": _wilson_interval(tallies) if tallies else None,
-        "baselines": {
-            name: _ratio(math.fsum(chances[name] * n for chances, n in known), played)
-            if len(known) == len(tallies)
-            else None
-            for name in WALKERS
-        },
-        "best_success": _ratio(math.fsum(t.best_success * t.played for t in tallies), played),
+        "errors": errors,
+        "success_rate": _ratio(won, played),
+        "success_interval": interval,
+        "success_range": [_ratio(won + lucky, played + errors) for lucky in (0, errors)],
+        "baselines": {name: mean_chance(name) for name in WALKERS},
+        "best_success": mean_chance("best_success"),
+        "ceiling": mean_chance("ceiling"),
     }
 
 
-def _wilson_interval(tallies: Sequence[_Tally]) -> list[float]:
-    """A 95% interval. Samples of one task count for less, the more they agree with each other."""
-    played = sum(tally.played for tally in tallies)
-    rate = sum(tally.won for tally in tallies) / played
-    variance = math.fsum((tally.won - rate * tally.played) ** 2 for tally in tallies) / played**2
-    effective = min(played, rate * (1 - rate) / variance) if variance else len(tallies)
-    prior = Z_95**2 / effective
-    centre = (rate + prior / 2) / (1 + prior)
-    half = math.sqrt(rate * (1 - rate) * prior + prior**2 / 4) / (1 + prior)
-    return [max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))]
-
-
-def _pass_at_k(tallies: Sequence[_Tally]) -> dict[str, float]:
+def _pass_at_k(tallies: Collection[_Tally]) -> dict[str, float]:
     """The unbiased chance of a win in k tries, over the tasks that have k, for k = 1, 2, 4..."""
     most = max((tally.played for tally in tallies), default=0)
     tries = sorted({min(2**power, most) for power in range(most.bit_length() + 1)} - {0})
     return {
         str(k): fmean(
-            1 - math.comb(tally.played - tally.won, k) / math.comb(tally.played, k)
+            1 - math.comb(tally.played - tally.solved, k) / math.comb(tally.played, k)
             for tally in tallies
             if tally.played >= k
         )

@@ -7,8 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +18,14 @@ from pfl._io.text import read_text
 from pfl.core import checks
 from pfl.core.limits import MAX_FILE_BYTES
 from pfl.llm._limits import MAX_COLUMNS, MAX_CSV_ROW, MAX_FILE_LINES, MAX_FILE_TILES, MAX_TASKS
-from pfl.llm.tasks._columns import (
-    DEFINING_COLUMNS,
-    LAKE_COLUMNS,
-    NEW_SETTINGS,
-    filled_columns,
-    ignored_rules,
-)
+from pfl.llm.tasks._columns import DEFINING_COLUMNS, filled_columns
+from pfl.llm.tasks._suite import TIERS
 from pfl.llm.tasks._task import Task, task_of
 
 Rows = Iterator[tuple[str, Any]]  # (where in the file, row)
 
 _HEADER_WITHIN = 50  # lines
+_HEADINGS = DEFINING_COLUMNS | {"extra_info"}
 _RATE = "slippery_success_rate"
 _TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES // 2**20} MiB"
 
@@ -38,15 +33,17 @@ _TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES // 2**20} MiB"
 def read_tasks(path: str | os.PathLike[str], limit: int | None = None) -> list[Task]:
     """Reads the tasks, or the first `limit`, of a .jsonl, .json, .csv, .tsv or .parquet file.
 
-    An error names the file, the line and the cause.
+    The suite's folder gives its test tasks, from each tier in turn. An error names the file, the
+    line and the cause.
     """
     path = Path(path)
+    limit = MAX_TASKS + 1 if limit is None else checks.integer("limit", limit)
     if path.is_dir():
-        raise ValueError(f"{path} is a folder; give a task file, such as {path / 'test.jsonl'}")
+        tiers = [read_tasks(file) for file in _tier_files(path)]
+        return list(filter(None, chain.from_iterable(zip_longest(*tiers))))[:limit]
     if path.suffix.lower() not in _READERS:
         raise ValueError(f"{path}: a task file's name must end in {', '.join(_READERS)}")
     rows_of = _READERS[path.suffix.lower()]
-    limit = MAX_TASKS + 1 if limit is None else checks.integer("limit", limit)
     may_overflow = limit > MAX_TASKS and path.stat().st_size > MAX_TASKS
     if may_overflow and any(islice(rows_of(path), MAX_TASKS, None)):  # Counting is the quick part.
         raise ValueError(f"{path} has more than the limit of {MAX_TASKS:,} tasks")
@@ -55,14 +52,13 @@ def read_tasks(path: str | os.PathLike[str], limit: int | None = None) -> list[T
     tiles, tried = 0, set[object]()
     for place, row in islice(rows_of(path), min(limit, MAX_TASKS)):
         try:
-            tasks.append(task_of(given := filled_columns(row), tried))
-            if not LAKE_COLUMNS & given.keys():
-                raise ValueError("this is no task: it needs a board, or seed, size and p")
+            given, unread = filled_columns(row, whole=True)
+            tasks.append(task_of(given, tried))
             if (tiles := tiles + sum(map(len, tasks[-1].board))) > MAX_FILE_TILES:
                 raise ValueError(f"the boards pass the limit of {MAX_FILE_TILES:,} tiles in all")
         except ValueError as error:
             raise ValueError(f"{path}: {place}: {error}") from None
-        ignored = dict.fromkeys(ignored_rules(given), place) | ignored
+        ignored = dict.fromkeys(unread, place) | ignored
     for warning, place in ignored.items():
         warnings.warn(f"{path}: {place}: {warning}", stacklevel=2)
     if not tasks:
@@ -102,6 +98,19 @@ def table_rows(tasks: Iterable[Task]) -> list[dict[str, Any]]:
     return [columns | row for row in rows]
 
 
+def _tier_files(folder: Path) -> list[Path]:
+    files = [folder / f"{tier}.jsonl" for tier in TIERS]
+    missing = [file.name for file in files if not file.is_file()]
+    if missing and (folder / "test.jsonl").is_file():
+        raise ValueError(f"{folder} is a folder; give a task file, such as {folder / 'test.jsonl'}")
+    if missing:
+        raise ValueError(
+            f"{folder} lacks the suite's {', '.join(missing)}; "
+            "write them with `pfl llm suite`, or give a task file"
+        )
+    return files
+
+
 def _write_parquet(tasks: Iterable[Task], path: Path) -> None:
     require("parquet", "pyarrow")
     import pyarrow
@@ -126,7 +135,9 @@ def _json_rows(path: Path) -> Rows:
         if (line := raw.strip()) and not line.startswith(("#", "//"))
     )
     for count, (number, line) in enumerate(lines):
-        if count == 0 and not (line.startswith("{") and re.search(r"\}\s*(#.*|//.*)?$", line)):
+        if count == 0 and not (
+            line.startswith("{") and re.search(r"\}\s*(#.*|//.*|/\*.*)?$", line)
+        ):
             document = parse_document(text, ".json", str(path))
             rows = document if isinstance(document, list) else [document]
             yield from ((f"task {index}", row) for index, row in enumerate(rows, 1))
@@ -154,7 +165,7 @@ def _csv_rows(path: Path) -> Rows:
     reader = csv.reader(bounded(), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         names = [_column_name(cell) for cell in next(reader)]
-        for name in DEFINING_COLUMNS | LAKE_COLUMNS | NEW_SETTINGS - {"terrain"}:
+        for name in _HEADINGS:
             if names.count(name) > 1:
                 raise csv.Error(f"the column {name!r} is given twice")
         named = max(index for index, name in enumerate(names) if name) + 1
@@ -175,28 +186,23 @@ def _csv_rows(path: Path) -> Rows:
 def _is_comment(cells: list[str], names: list[str]) -> bool:
     """A `#` also begins names, such as `#1`. Before a board, a seed or a space, it is a comment."""
     first = cells[0].strip()
-    if not first.startswith("#"):
-        return False
-    if names[0] in DEFINING_COLUMNS or len(cells) < len(names) or not "".join(cells[1:]).strip():
-        return True
-    if re.fullmatch(r"# ?\d+", first):
-        return False
-    if first[1:2].strip():
-        with suppress(ValueError):
-            task_of(filled_columns(dict(zip(names, cells, strict=False))))
-            return False
-    return True
+    is_row = len(cells) >= len(names) and "".join(cells[1:]).strip()
+    is_name = is_row and names[0] not in DEFINING_COLUMNS and re.fullmatch(r"# ?\d+|#\S+", first)
+    return first.startswith("#") and not is_name
 
 
 def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
-    """The line and the delimiter that give the most known columns. Anything above is a title."""
+    """The line and the delimiter that give the most known columns. Anything above is a title.
+
+    `csv.Sniffer` is misled by titles and decimal commas, and fails on a single column.
+    """
 
     def known_columns(candidate: tuple[int, str]) -> int:
         line = lines[candidate[0]]
         cells = line.split(candidate[1], MAX_COLUMNS)
         if line.startswith("#") and cells[0] != "#":  # Alone, it heads the rows' numbers.
             return 0
-        return len((DEFINING_COLUMNS | LAKE_COLUMNS).intersection(map(_column_name, cells)))
+        return len(_HEADINGS.intersection(map(_column_name, cells)))
 
     candidates = [(n, mark) for n in range(min(len(lines), _HEADER_WITHIN)) for mark in ",;\t|"]
     best = max(candidates, key=known_columns, default=None)

@@ -1,4 +1,4 @@
-"""Training and test tasks that can all be won, and share no layout."""
+"""Training and test tasks that can all be won, and share no terrain."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -43,6 +43,14 @@ _NOT_FOR_TASKS = {
 }
 
 
+class TooFewTasksError(ValueError):
+    """The settings allow only `made` of the tasks that were asked for."""
+
+    def __init__(self, message: str, made: int = 0) -> None:
+        super().__init__(message)
+        self.made = made
+
+
 def make_tasks(
     train_size: int = 10_000,
     test_size: int = 100,
@@ -56,8 +64,8 @@ def make_tasks(
     """Returns training and test tasks.
 
     Each can be won within its `max_steps`, and takes at least 2 moves. Training tasks may repeat
-    a layout, and test tasks do not. A layout's hash decides its side, so no test task is a
-    training task under any other seed either.
+    a layout, and test tasks do not. The terrain alone decides a task's side, so under no
+    seed is a test board a training board, even with the player elsewhere.
 
     >>> train, test = make_tasks(50, 5, preset="easy")
     >>> {task.board for task in train} & {task.board for task in test}
@@ -126,6 +134,8 @@ class _Source:
             elif start_hops(lake.tables)[1][0] <= max_steps:
                 saved = {k: v for layer in core.layers for k, v in layer.save(lake).items()}
                 task = Task(lake.board, max_steps, seed, task_id, self._settings, saved)
+                if self._seen is None and task.is_test:  # a terrain of the suite
+                    continue
                 if lake.tables.slip.is_random and not task.best_success:
                     continue
                 if self._seen is not None:
@@ -147,9 +157,10 @@ def _draw(sources: list[_Source], split: str, wanted: int, seed: int) -> Iterato
             # A small size may run out of test layouts while the larger ones have plenty.
             sources.remove(source)
             if split == "train" or not sources:
-                raise ValueError(
+                raise TooFewTasksError(
                     f"only {made:,} of {wanted:,} {split} tasks could be made: {reason}. "
-                    "Ask for fewer, or change the size or the settings"
+                    "Ask for fewer, or change the size or the settings",
+                    made,
                 ) from None
         else:
             made += 1

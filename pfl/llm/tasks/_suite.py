@@ -1,15 +1,14 @@
 """The benchmark: frozen test tasks that walkers lose, and more of their kind to train on."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib import resources
 from itertools import count, cycle, islice
 from typing import Any
 
 import numpy as np
 
 from pfl.core import checks
+from pfl.core.generate.split import terrain_digests
 from pfl.core.model.grid import GOAL, HOLE, Array, neighbours
 from pfl.core.model.lake import Lake
 from pfl.core.model.tables import Tables
@@ -17,11 +16,11 @@ from pfl.core.solve.horizon import at_starts, best_action_values, best_chances, 
 from pfl.core.solve.routes import hops_to, hops_to_goal, start_hops
 from pfl.core.wrapped import core_of
 from pfl.llm._limits import MAX_SEED, MAX_SUITE_TRAINING
+from pfl.llm.tasks._frozen import frozen_rows
 from pfl.llm.tasks._task import Task
 from pfl.llm.tasks._walkers import success
 from pfl.preset import ProceduralFrozenLakeEnv
 
-SUITE_VERSION = 1
 _MOST = {"one_tile_walker": 0.35, "blind_walker": 0.1}  # on each task, and so on any subset
 _BATCH, _SLIPPERY_STEPS = 256, 30
 
@@ -40,29 +39,33 @@ def suite_tasks() -> dict[str, list[Task]]:
 
     They ship with the package, and a version of the suite never changes.
     """
-    frozen = resources.files("pfl.llm.tasks").joinpath(f"suite_v{SUITE_VERSION}.jsonl")
     tiers: dict[str, list[Task]] = {name: [] for name in TIERS}
-    for row in map(json.loads, frozen.read_text(encoding="utf-8").splitlines()):
-        tiers[row["task_id"].split("-")[1]].append(Task.from_row(row))
+    for task_id, row in frozen_rows().items():
+        tiers[task_id.split("-")[1]].append(Task.from_row(row))
     return tiers
 
 
+def tier_of(task: Task) -> str | None:
+    """None unless it is one of the suite's test tasks, unchanged."""
+    row = frozen_rows().get(task.task_id)
+    return task.task_id.split("-")[1] if row and task == Task.from_row(row) else None
+
+
 def suite_training_tasks(size: int, seed: int = 0) -> Iterator[Task]:
-    """Tasks of each tier in turn. None is a test board, however turned or mirrored."""
+    """Tasks of each tier in turn. None has a test task's terrain, however turned or mirrored."""
     size = checks.integer("train_size", size, 0, MAX_SUITE_TRAINING)
     seed = checks.integer("seed", seed, 0, MAX_SEED)
-    taken = {upright(task.board) for tasks in suite_tasks().values() for task in tasks}
-    tiers = [draw_tier(name, "train", seed, taken) for name in TIERS]
+    taken = {upright(row["board"]) for row in frozen_rows().values()}
+    tiers = [draw_tier(name, seed, taken) for name in TIERS]
     return map(next, islice(cycle(tiers), size))
 
 
-def draw_tier(name: str, split: str, seed: int, taken: set[bytes]) -> Iterator[Task]:
-    """The catalogue's lakes that belong in a tier, except those in `taken`, which it adds to."""
+def draw_tier(name: str, seed: int, taken: set[int]) -> Iterator[Task]:
+    """The training lakes that belong in a tier, except those in `taken`, which it adds to."""
     tier, numbers = TIERS[name], count()
     canvas = {"width": tier.size, "height": tier.size, "min_border": 0, "max_border": 0}
     settings: dict[str, Any] = canvas | {"shoreline_jaggedness": 0} | tier.terrain | tier.rules
-    world = core_of(ProceduralFrozenLakeEnv(map_seed=seed, split=split, **settings)).world
-    prefix = f"v{SUITE_VERSION}-{name}" if split == "test" else f"train-{name}"
+    world = core_of(ProceduralFrozenLakeEnv(map_seed=seed, split="train", **settings)).world
     for first in count(0, _BATCH):
         lakes = world.compile(range(first, first + _BATCH))
         hops = start_hops(lakes.tables)[0].tolist()
@@ -73,13 +76,15 @@ def draw_tier(name: str, split: str, seed: int, taken: set[bytes]) -> Iterator[T
                 continue
             if all(success(walker, lake.tables, steps) <= most for walker, most in _MOST.items()):
                 taken.add(upright(lake.board))
-                yield Task(lake.board, steps, first + row, f"{prefix}-{next(numbers)}", tier.rules)
+                task_id = f"train-{name}-{next(numbers)}"
+                yield Task(lake.board, steps, first + row, task_id, tier.rules)
 
 
-def upright(board: Sequence[str]) -> bytes:
-    """The same value for all eight rotations and mirror images of a square board."""
-    tiles = np.array([list(row) for row in board], "S1")
-    return min(np.rot90(side, turns).tobytes() for side in (tiles, tiles.T) for turns in range(4))
+def upright(board: Sequence[str]) -> int:
+    """The same value for all eight rotations and mirror images of a square board's terrain."""
+    tiles = np.array([list(row.encode()) for row in board], np.uint8)
+    images = [np.rot90(side, turns).ravel() for side in (tiles, tiles.T) for turns in range(4)]
+    return int(terrain_digests(np.array(images), (len(board), len(board))).min())
 
 
 def _detour(lake: Lake, hops: int) -> int | None:

@@ -12,7 +12,7 @@ import gymnasium as gym
 from gymnasium.wrappers import TimeLimit
 
 from pfl import oracle
-from pfl._io import values
+from pfl._io import migrations, values
 from pfl._io.documents import parse_document
 from pfl._io.maps import as_blueprint
 from pfl._io.settings import typed_setting
@@ -23,15 +23,9 @@ from pfl.core.model.grid import ACTION_NAMES, CORE_LETTERS
 from pfl.core.solve.routes import UNREACHABLE, hops_to_goal
 from pfl.core.wrapped import core_of
 from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS
-from pfl.llm.tasks._columns import (
-    check_other_boards,
-    check_placed,
-    filled_columns,
-    ignored_rules,
-    settings_in,
-    version_for,
-)
+from pfl.llm.tasks._columns import LAYER_SETTINGS, check_other_boards, check_placed, filled_columns
 from pfl.llm.tasks._seeded_boards import seeded_board
+from pfl.llm.tasks._sides import is_held_out
 from pfl.preset import ProceduralFrozenLakeEnv
 
 _RULED_LETTERS = frozenset("CM")  # without them, some settings have no effect
@@ -62,14 +56,18 @@ class Task:
     blueprint: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> "Task":
+    def from_row(cls, row: Mapping[str, Any], *, whole: bool = False) -> "Task":
         """Reads one of our rows, or rLLM's `{seed, size, p, is_slippery, max_steps}`.
 
         Values may be text, as in a CSV file. `hops`, `shortest_path` and `best_success` are
         worked out again, and other columns are ignored.
+
+        Args:
+            whole: Refuse a row without a board that lacks `seed`, `size` or `p`, as task files
+                do. Otherwise they have the defaults of rLLM's cookbook.
         """
-        given = filled_columns(row)
-        for warning in ignored_rules(given):
+        given, ignored = filled_columns(row, whole=whole)
+        for warning in ignored:
             warnings.warn(warning, stacklevel=2)
         return task_of(given)
 
@@ -80,7 +78,6 @@ class Task:
         text, as tables need it.
         """
         row = {
-            "version": version_for(self.board, self.settings, self.blueprint),
             "task_id": self.task_id,
             "board": list(self.board),
             "max_steps": self.max_steps,
@@ -92,7 +89,7 @@ class Task:
             text = json.dumps(self.blueprint)
             row["blueprint"] = text if flat else json.loads(text)
         path = self.shortest_path
-        return row | {
+        return migrations.llm.with_task_version(row, self.blueprint) | {
             "hops": self.hops,
             "shortest_path": None if path is None else " ".join(path),
             "best_success": self.best_success,
@@ -104,6 +101,11 @@ class Task:
         settings: dict[str, Any] = {"fog_of_war": False, **self.settings}
         lake = ProceduralFrozenLakeEnv(fixed_map=fixed_map, map_seed=self.seed, **settings)
         return TimeLimit(lake, self.max_steps)
+
+    @property
+    def is_test(self) -> bool:
+        """Whether its terrain is held out: no training task that pfl makes is on it."""
+        return is_held_out(self)
 
     @property
     def shortest_path(self) -> tuple[str, ...] | None:
@@ -134,7 +136,7 @@ def task_of(given: Mapping[str, Any], tried: set[object] | None = None) -> Task:
     seed = _whole(given, "seed", 42, 0, MAX_SEED)
     board = _board(given, seed)
     side = max(len(board), len(board[0]))
-    settings = {n: typed_setting(n, given[n]) for n in settings_in(given)}
+    settings = {n: typed_setting(n, given[n]) for n in sorted(LAYER_SETTINGS & given.keys())}
     if settings.get("is_slippery") is False:
         del settings["is_slippery"]
     check_placed(settings, board if "board" in given else ())

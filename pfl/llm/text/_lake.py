@@ -15,19 +15,14 @@ from pfl.core.model.lake import Lake
 from pfl.core.wrapped import core_of, time_limit
 from pfl.llm._limits import MAX_REPLY_LENGTH, MAX_TASK_STEPS, MAX_TURNS
 from pfl.llm.text import _picture, _prompt
-from pfl.llm.text._conversation import Conversation, Reply, call_of_move, move_calls, move_tool
+from pfl.llm.text._completions import Reply
+from pfl.llm.text._conversation import Conversation, call_of_move, move_calls, move_tool, signed
 from pfl.llm.text._conversation import Message as Message
-from pfl.llm.text._replies import READING_RULES, REPLY_FORMATS, format_reply
+from pfl.llm.text._replies import REPLY_FORMATS, format_reply
+from pfl.llm.text._space import AnyText
 from pfl.llm.text._turn import Turn, read_reply, storable
 
 _REGRET_NOISE = 1e-9  # Smaller differences in Q* are rounding.
-
-
-class _AnyText(gym.spaces.Text):
-    """Samples letters and digits, but contains any text: models and layers write what they like."""
-
-    def contains(self, x: Any) -> bool:
-        return isinstance(x, str) and len(x) <= self.max_length
 
 
 class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
@@ -63,8 +58,6 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         format_penalty: Subtracted from the reward for an invalid reply.
         history: How many earlier turns `messages` holds. None keeps them all.
         status: Whether a turn shows the turns left, and says that a reply achieved nothing.
-        reading_rules: The version of the rules for reading replies. Version 1 reads only blocks,
-            tags and the bare word, also in a reply that was cut off, and sends thoughts back.
     """
 
     def __init__(
@@ -81,7 +74,6 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         format_penalty: float = 0.0,
         history: int | None = None,
         status: bool = True,
-        reading_rules: int = READING_RULES,
     ) -> None:
         RecordConstructorArgs.__init__(
             self,
@@ -95,10 +87,9 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
             format_penalty=format_penalty,
             history=history,
             status=status,
-            reading_rules=reading_rules,
         )
         self._core = core = core_of(env)
-        if isinstance(env.action_space, _AnyText):
+        if isinstance(env.action_space, AnyText):
             raise ValueError("this stack is already a TextLake; pass the lake beneath it")
         gym.Wrapper.__init__(self, env)
         self._move_limit = time_limit(env)
@@ -113,9 +104,6 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         self.format_penalty = checks.number("format_penalty", format_penalty)
         self.history = None if history is None else checks.integer("history", history)
         self.status = checks.flag("status", status)
-        self.reading_rules = checks.integer("reading_rules", reading_rules, 1, READING_RULES)
-        if (reply_format, reading_rules) == ("tool", 1):
-            raise ValueError("reading_rules=1 cannot read reply_format='tool'")
         if self.format_penalty < 0:
             checks.refuse("format_penalty", format_penalty, "0 or more, since it is subtracted")
         if view == "none" and (examples or not image):
@@ -124,14 +112,14 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
             checks.refuse("system_prompt", system_prompt, "text, a function of text, or None")
         self._own_prompt = system_prompt
 
-        self.action_space = _AnyText(MAX_REPLY_LENGTH, min_length=0)
-        self.observation_space = _AnyText(1000 + 32 * core.nrow * core.ncol, min_length=0)
+        self.action_space = AnyText(MAX_REPLY_LENGTH)
+        self.observation_space = AnyText(1000 + 64 * core.nrow * core.ncol)
         self.turns: list[Turn] = []
         self.first_grid = ""
         self.terminate_reason: str | None = None
         self._moves = 0
         self._lake_info: dict[str, Any] = {}
-        self._talk = Conversation("", False)
+        self._talk = Conversation("")
         self._solved: tuple[Lake, Array] | None = None
 
     @property
@@ -191,7 +179,7 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         if not isinstance(action, str | None):
             checks.refuse("a reply", action, "text, such as '```Up```'")
         reply = action if isinstance(action, Reply) else Reply(action or "")
-        wanted, fault, several = read_reply(reply, self.moves_per_turn, self.reading_rules)
+        wanted, fault, several = read_reply(reply, self.moves_per_turn)
         self._note(reply, wanted)
 
         reward = 0.0 if wanted else 0.0 - self.format_penalty
@@ -209,8 +197,10 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
 
         cells, covered = _picture.cells_of(self._core.scene())
         did = wanted[: len(regrets)], regrets, reward, _picture.as_grid(cells), fault, several
-        apart = (text and storable(text) for text in (reply.reasoning, reply.refusal))
-        self.turns.append(Turn(*did, reply.finish_reason, reply.usage, *apart))
+        reasoning, refusal = (text and storable(text) for text in (reply.reasoning, reply.refusal))
+        self.turns.append(
+            Turn(*did, reply.finish_reason, reply.usage, reasoning, refusal, reply.cost)
+        )
         truncated = not terminated and (truncated or self.turns_left == 0)
         if terminated:
             on_goal = self._core.lake.tables.tiles[0, self._core.s] == GOAL
@@ -222,7 +212,7 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         return text, reward, bool(terminated), bool(truncated), info
 
     def _open(self) -> Conversation:
-        talk = Conversation(self.system_prompt, keeps_thoughts=self.reading_rules == 1)
+        talk = Conversation(self.system_prompt)
         shown = self.max_turns if self.status else None
         worked = _prompt.example_turns(self.examples, self.view, shown)
         for number, (text, move) in enumerate(worked):
@@ -236,12 +226,13 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
 
     def _note(self, reply: Reply, moves: list[int]) -> None:
         """Only the call that was played goes back as a call: servers refuse malformed ones."""
+        echo = reply.echo if self.tools else None
         if moves and self.tools and move_calls(reply):
             call = call_of_move(moves, self.moves_per_turn, self.examples + len(self.turns))
-            self._talk.answer(storable(reply), call)
+            self._talk.answer(storable(reply), signed(call, reply), echo)
         else:
             calls = (f"move({arguments})" for arguments in move_calls(reply))
-            self._talk.answer(storable("\n".join(filter(None, (reply, *calls)))))
+            self._talk.answer(storable("\n".join(filter(None, (reply, *calls)))), echo=echo)
 
     def _show(
         self,
@@ -286,8 +277,7 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
     def _status_lines(self, fault: str | None, effective: bool) -> list[str]:
         lines = []
         if fault:
-            cut_off = fault == "cut_off" and self.reading_rules > 1
-            lines.append(_prompt.fault_note(cut_off, self.reply_format))
+            lines.append(_prompt.fault_note(fault == "cut_off", self.reply_format))
         elif self.turns and not effective:
             lines.append(_prompt.STUCK_NOTE)
         if self.moves_left < self.turns_left * self.moves_per_turn:

@@ -1,4 +1,7 @@
-"""Reading moves out of a model's words, and writing words that read back."""
+"""Reading moves out of a model's words, and writing words that read back.
+
+A change in what is read changes scores, and so needs a new version of the evaluation's format.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from pfl.core import checks
 from pfl.core.model.grid import ACTION_NAMES
 
-READING_RULES = 2  # Evaluations record it, so any change in what is read needs a new number.
 REPLY_FORMATS = {
     "backticks": "```{}```",
     "answer": "<answer>{}</answer>",
@@ -26,25 +28,23 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 # Markers are found one by one and paired in Python, and repeats never give back: a pattern such
 # as "<a>.*?</a>" takes quadratic time on a reply full of unclosed tags.
-_THINK_TAGS = {
-    1: _pattern(r"<(/?)(think)>"),
-    2: _pattern(  # In square brackets, all but Mistral's word are headings, which never close.
-        r"(?:[<◁]|\[(?=/?think\]))(/?)"
-        r"((?:\w++:)?think(?:ing)?|thoughts?|reasoning|scratchpad)[>\]▷]"
-    ),
-}
-_ANSWER_TAG = _pattern(r"<(/?)answer>")
+_THINK_TAG = _pattern(  # In square brackets, all but Mistral's word are mere headings.
+    r"(?:[<◁]|\[(?=/?think\]))(/?)"
+    r"((?:\w++:)?think(?:ing)?|thoughts?|reasoning|scratchpad)[>\]▷]"
+)
+_NAME = r"(?:action|move|direction|answer|choice)s?"
+_ANSWER_TAG = _pattern(rf"[<\[](/?)((?:(?:final|next)[ _-]?)?{_NAME})[>\]]")
 _FENCE = _pattern(r"`{3,}")
 _LANGUAGE_TAG = _pattern(r"[\w+#-]{1,20}")
 _SEPARATOR = re.compile(r"[\s,;|]+")
 
-_NAME = r"(?:action|move|direction|answer|choice)s?"
 _WORD = r"(?:left|down|right|up)(?![a-z])"
 _MOVES = rf"{_WORD}(?:[ \t,;|]++{_WORD})*+"
 _TRIM = r"""[*_`"'.! \t\r]*+"""
 _FIELDS = [  # Like a block, these are an answer whatever they hold.
     _pattern(r"\\boxed\{(?:\\[a-z]++\{)?([^{}]*+)\}"),
     _pattern(rf"""[{{,]\s*+["']{_NAME}["']\s*+:\s*+("[^"]*+"|'[^']*+'|\[[^\[\]]*+\])"""),
+    _pattern(r"<\|begin_of_box\|>([^<]*+)<\|end_of_box\|>"),
     _pattern(r"""\bmove\((?:\w++=)?(["'\[][^()]*+)\)"""),
 ]
 _LABELLED = _pattern(
@@ -60,9 +60,9 @@ _QUOTES = str.maketrans("\"'[]", "    ")
 def parse_action(text: str | None) -> int | None:
     """Return the move in a reply (0 Left, 1 Down, 2 Right, 3 Up), or None if it names none.
 
-    The move is the last marked answer: a triple-backtick block, an ``<answer>`` tag, a JSON
-    field, a box, a line such as ``Action: Up``, or the word alone on the last line. Thoughts are
-    ignored, and nothing is guessed from prose.
+    The move is the last marked answer: a triple-backtick block, a tag such as ``<answer>`` or
+    ``<action>``, a JSON field, a box, a line such as ``Action: Up``, or the word alone on the last
+    line. Thoughts are ignored, and nothing is guessed from prose.
 
     >>> parse_action("Left is a hole, so ```down```"), parse_action("Left is a hole.\\n**Down**")
     (1, 1)
@@ -86,14 +86,9 @@ def parse_actions(text: str | None, limit: int) -> list[int]:
     return answers_in(text or "", checks.integer("limit", limit))[-1]
 
 
-def answers_in(text: str, limit: int, rules: int = READING_RULES) -> list[list[int]]:
+def answers_in(text: str, limit: int) -> list[list[int]]:
     """The moves of each answer in turn, `[]` where there are none to read. The last one counts."""
-    spoken = without_thoughts(text, rules)
-    if rules == 1:  # Twice, for a block inside a tag or a tag inside a block.
-        marked = sorted((*_blocks(spoken), *_tags(spoken)))[-_MOST_ANSWERS:] or [(0, spoken)]
-        inner = (max((*_blocks(held), *_tags(held)), default=(0, held)) for _, held in marked)
-        return [_moves(held, limit) for _, held in inner]
-    return [_moves(_answers(held)[-1], limit) for held in _answers(spoken)]
+    return [_moves(_answers(held)[-1], limit) for held in _answers(without_thoughts(text))]
 
 
 def format_reply(actions: Sequence[int], reply_format: str) -> str:
@@ -101,10 +96,10 @@ def format_reply(actions: Sequence[int], reply_format: str) -> str:
     return REPLY_FORMATS[reply_format].format(", ".join(ACTION_NAMES[a] for a in actions))
 
 
-def without_thoughts(text: str, rules: int = READING_RULES) -> str:
+def without_thoughts(text: str) -> str:
     spoken: list[str] = []
     position, open_tag = 0, None
-    for tag in _THINK_TAGS[rules].finditer(text):
+    for tag in _THINK_TAG.finditer(text):
         closes, name = tag[1], tag[2].lower()
         if open_tag not in (None, name):
             continue
@@ -115,7 +110,7 @@ def without_thoughts(text: str, rules: int = READING_RULES) -> str:
         position, open_tag = tag.end(), None if closes else name
     if open_tag is None:
         spoken.append(text[position:])
-    return (" " if rules == 1 else "\n").join(spoken)
+    return "\n".join(spoken)
 
 
 def _moves(answer: str, limit: int) -> list[int]:
@@ -146,11 +141,13 @@ def _blocks(text: str) -> Marks:
 
 
 def _tags(text: str) -> Marks:
-    opened_at = None
+    opened_at: dict[str, int] = {}
     for tag in _ANSWER_TAG.finditer(text):
-        if tag[1] and opened_at is not None:
-            yield tag.end(), text[opened_at : tag.start()]
-        opened_at = None if tag[1] else tag.end()
+        closes, name = tag[1], tag[2].lower()
+        if not closes:
+            opened_at[name] = tag.end()
+        elif name in opened_at:
+            yield tag.end(), text[opened_at.pop(name) : tag.start()]
 
 
 def _last_lines(text: str) -> Marks:

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 
 from pfl.llm._limits import MAX_REPLY_LENGTH
-from pfl.llm.text._conversation import Reply, move_calls
+from pfl.llm.text._completions import Reply
+from pfl.llm.text._conversation import move_calls
 from pfl.llm.text._replies import answers_in
 
 
 @dataclass(frozen=True)
 class Turn:
-    """What one reply did. The last four attributes are those of its `Reply`.
+    """What one reply did. From `finish_reason` on, the attributes are those of its `Reply`.
 
     Attributes:
         actions: The moves made, 0 to 3. Empty after an invalid reply.
@@ -30,16 +31,16 @@ class Turn:
     usage: dict[str, int] = field(default_factory=dict)
     reasoning: str | None = None
     refusal: str | None = None
+    cost: float | None = None
 
 
-def read_reply(reply: Reply, limit: int, rules: int) -> tuple[list[int], str | None, bool]:
+def read_reply(reply: Reply, limit: int) -> tuple[list[int], str | None, bool]:
     """The moves to make, the fault if there are none, and whether it held different answers."""
-    if len(reply) > MAX_REPLY_LENGTH or (reply.fault and rules > 1):
+    if len(reply) > MAX_REPLY_LENGTH or reply.fault:
         return [], reply.fault or "unreadable", False
-    answers = answers_in(reply, limit, rules)
-    if rules > 1:
-        answers += [answers_in(arguments, limit)[-1] for arguments in move_calls(reply)]
-    fault = None if answers[-1] else reply.fault or "unreadable"
+    answers = answers_in(reply, limit)
+    answers += [answers_in(arguments, limit)[-1] for arguments in move_calls(reply)]
+    fault = None if answers[-1] else "unreadable"
     return answers[-1], fault, len({tuple(moves) for moves in answers if moves}) > 1
 
 
