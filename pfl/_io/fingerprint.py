@@ -178,8 +178,9 @@ class Fingerprint:
 
     def _function(self, function: FunctionType, is_in_file: bool) -> None:
         tree, name = sources.tree_of(function.__code__.co_filename), function.__qualname__
+        if not is_in_file or "<" in name:  # a file may hold many lambdas, all of one name
+            self._texts[name].add(sources.text_of(function.__code__, tree) if tree else None)
         if not is_in_file:
-            self._texts[name].add(inspect.getsource(function.__code__) if tree else None)
             self._imports(tree, None)
         written = sources.written_names(tree) if tree else frozenset()
         used = set(_global_names(function.__code__))

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from importlib.util import decode_source
 from pathlib import Path
+from types import CodeType
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _NOT_THE_USERS = (Path(__file__).parents[1].resolve(), Path(sysconfig.get_path("stdlib")).resolve())
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "clear"}
 
 
@@ -36,6 +38,18 @@ def tree_of(filename: str) -> ast.Module | None:
         return None
 
 
+def text_of(code: CodeType, tree: ast.Module) -> str:
+    """One function's source, without comments. Lambdas on one line differ in where they end."""
+    texts = [
+        ast.unparse(node)
+        for node in ast.walk(tree)
+        if isinstance(node, _FUNCTIONS)
+        and [*getattr(node, "decorator_list", ()), node][0].lineno == code.co_firstlineno
+    ]
+    end = max(end or 0 for *_, end in code.co_positions())
+    return "\n".join(texts) + str(end) * (len(texts) > 1)
+
+
 def imported_files(tree: ast.AST, importer: Path | None) -> Iterator[Path]:
     """The files that its imports would run, those inside functions too. Nothing is imported."""
     for node in ast.walk(tree):
@@ -57,8 +71,7 @@ def imported_files(tree: ast.AST, importer: Path | None) -> Iterator[Path]:
 @lru_cache(maxsize=64)
 def written_names(tree: ast.AST) -> frozenset[str]:
     """The names that its functions rebind or change in place, such as a counter or a cache."""
-    functions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-    bodies = (node for node in ast.walk(tree) if isinstance(node, functions))
+    bodies = (node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS))
     return frozenset(name for body in bodies for node in ast.walk(body) for name in _written(node))
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.table import Table
 
 from pfl import experiments
 from pfl._io.documents import parse_document
@@ -14,6 +13,7 @@ from pfl.cli import common, train
 from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers
 from pfl.cli.own_code import own_code, with_own_code
+from pfl.cli.results import print_summary
 from pfl.preset import setting_names
 
 
@@ -71,7 +71,7 @@ def ablate(
         layers=layers,
         remove=remove or None,
         add=added,
-        vary=_sweep(vary),
+        vary=sweep_of(vary),
         seeds=seeds,
         learner=None if learner is None else own_code("--learner", learner),
         algorithm=algorithm,
@@ -84,21 +84,11 @@ def ablate(
         backend=backend,
         workers=workers,
     )
-    _print_table(summary, "success", "", ".1%", ("random_success", "best_success"))
-    _print_table(summary, "return", "return_", ".3f", ("best_return",))
-    if summary[0]["regret"] is not None:
-        _print_table(summary, "regret", "regret_", ".3f", ())
-    for method in dict.fromkeys(row["method"] for row in summary):
-        names = [row["variant"] for row in summary if row["method"] == method]
-        whose = "All scores" if len(names) == len(summary) else "; ".join(names)
-        console.print(f"{whose}: {method}")
-    for row in summary:
-        if count := row["unpaired_lakes"]:
-            console.print(f"{row['variant']}: {count} of the lakes have other terrain (unpaired)")
+    print_summary(summary)
     console.print(f"The tables and the plots are in {out}")
 
 
-def _sweep(pairs: list[str] | None) -> dict[str, list[Any]]:
+def sweep_of(pairs: list[str] | None) -> dict[str, list[Any]]:
     sweep = {}
     for name, text in split_pairs("--vary", pairs, "mirror_prob=0,0.3,0.6"):
         if name in sweep:
@@ -114,20 +104,3 @@ def _sweep(pairs: list[str] | None) -> dict[str, list[Any]]:
 def _fraction(name: str, value: Any) -> Any:
     is_fraction = isinstance(value, str) and "/" in value and value.replace("/", "", 1).isdigit()
     return to_float(name, value) if is_fraction else value
-
-
-def _print_table(
-    summary: list[dict[str, Any]], measure: str, prefix: str, form: str, beside: tuple[str, ...]
-) -> None:
-    columns = [name for name in (measure, *beside) if summary[0][name] is not None]
-    headers = [name.partition("_")[0].title() for name in columns]
-    table = Table(box=None, padding=(0, 2, 0, 0))
-    table.add_column("Variant", overflow="fold")
-    for header in (*headers, "Change", "95% interval" * (summary[0]["seeds"] > 1)):
-        table.add_column(header, justify="right", no_wrap=True)
-    for row in summary:
-        change, low, high = (row[prefix + name] for name in ("difference", "low", "high"))
-        compared = f"{change:+{form}}", "" if low is None else f"{low:+{form}} to {high:+{form}}"
-        scores = (f"{row[name]:{form}}" for name in columns)
-        table.add_row(row["variant"], *scores, *(() if row is summary[0] else compared))
-    console.print(table, "")

@@ -1,7 +1,9 @@
 """`pfl play`."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -19,8 +21,13 @@ from pfl.rendering.window import WindowViewer, has_screen, load_pygame
 _HELP = "Arrow keys or WASD move, R restarts, N brings a new lake, Q quits."
 _MOVES = {"left": LEFT, "down": DOWN, "right": RIGHT, "up": UP}
 _MOVES |= {"a": LEFT, "s": DOWN, "d": RIGHT, "w": UP}
-_ARROW_CODES = {"D": "left", "B": "down", "C": "right", "A": "up"}
-_WINDOWS_CODES = {"K": "left", "P": "down", "M": "right", "H": "up"}
+# Typer reads the keys. `readchar` would name them too, but blocks on Escape and cannot read a pipe.
+_KEY = re.compile(r"\x1b[\[O].|[\x00\xe0].|.")
+_KEY_NAMES = {"\x1b": "escape"} | {
+    start + code: name
+    for start, codes in (("\x1b[", "DBCA"), ("\x1bO", "DBCA"), ("\x00", "KPMH"), ("\xe0", "KPMH"))
+    for code, name in zip(codes, ("left", "down", "right", "up"), strict=True)
+}
 
 
 def play(
@@ -82,18 +89,9 @@ def _window_keys(pygame: Any) -> Iterator[str]:
 def _terminal_keys() -> Iterator[str]:
     """Key names, from a terminal or from piped text."""
     read = typer.getchar if sys.stdin.isatty() else sys.stdin.readline
-    try:
-        while text := read():
-            while text:
-                if text[:2] in ("\x1b[", "\x1bO"):
-                    key, text = _ARROW_CODES.get(text[2:3], ""), text[3:]
-                elif text[0] in "\x00\xe0":
-                    key, text = _WINDOWS_CODES.get(text[1:2], ""), text[2:]
-                else:
-                    key, text = "escape" if text == "\x1b" else text[0].lower(), text[1:]
-                yield key
-    except EOFError:
-        return
+    with suppress(EOFError):
+        for text in iter(read, ""):
+            yield from (_KEY_NAMES.get(key, key.lower()) for key in _KEY.findall(text))
 
 
 def _draw_in_terminal(scene: Scene, status: str) -> None:

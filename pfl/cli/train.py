@@ -11,6 +11,7 @@ from pfl.cli import common
 from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers
 from pfl.cli.own_code import with_own_code
+from pfl.cli.results import print_score
 
 AlgorithmOption = Annotated[
     str, typer.Option("--algo", "--algorithm", help="ppo, recurrent-ppo, a2c or dqn.")
@@ -86,29 +87,8 @@ def train(
         curriculum=curriculum,
         shared=game_rules(agents, collisions=collisions, goals=goals, rewards=rewards),
     )
-    where = f"{score['lakes']} unseen lakes" if score["split"] else "the fixed map"
-    console.print(f"On {where} ({score['method']}):")
-    players = [(algorithm.upper(), ""), ("random play", "random_"), ("solo expert", "expert_")]
-    for label, prefix in (*players, ("best possible", "best_")):
-        if f"{prefix}success" in score:
-            mean = score.get(f"{prefix}returns", score.get(f"{prefix}return"))
-            paid = "" if mean is None else f", return {mean:.3f}"
-            console.print(f"  {label:<14} success {score[f'{prefix}success']:6.1%}{paid}")
-    _print_solved(score, players)
+    print_score(score, algorithm.upper())
     console.print(f"The model, settings, curve and score are in {out}")
-
-
-def _print_solved(score: dict[str, Any], players: list[tuple[str, str]]) -> None:
-    """A shared lake's exact figures. The scores of older runs have none."""
-    if lakes := score.get("solved_lakes"):
-        console.print(f"On {f'{lakes} of them' if score['split'] else 'the fixed map'} (exact):")
-        for label, prefix in players:
-            earned, gain = score[f"{prefix}exact_returns"], score[f"{prefix}exploitability"]
-            if earned is not None:
-                console.print(f"  {label:<14} return {earned:z.3f}, exploitability {gain:.3f}")
-        console.print(f"  {'team optimum':<14} return {score['team_optimum']:z.3f}")
-    if note := score.get("solved_note"):
-        console.print(f"Exact figures: {note}", markup=False)
 
 
 def hyperparameters(pairs: list[str] | None) -> dict[str, Any]:

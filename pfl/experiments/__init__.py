@@ -3,6 +3,8 @@
 from pfl.experiments.datasets._blueprints import episode_blueprint
 from pfl.experiments.datasets._collect import collect
 from pfl.experiments.study._ablate import ablate
+from pfl.experiments.study._table import name_of_best as name_of_best
+from pfl.experiments.study._table import presented as presented
 from pfl.experiments.train._shared_scores import evaluate_shared
 from pfl.experiments.train._train import load_model, train
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from pfl import wrappers
 from pfl.core import checks
 from pfl.core.env import LakeEnv
+from pfl.core.generate.split import terrain_digests
 from pfl.core.model.grid import Array
 from pfl.core.stack.layer import Layer, arguments_of
-from pfl.core.world import SHORE_DEFAULTS
+from pfl.core.world import SHORE_DEFAULTS, World
 from pfl.core.wrapped import world_of
 from pfl.experiments._described import callables_in, described
 from pfl.preset import LAKE_ENV_ID, TIME_LIMIT, make_preset
@@ -23,6 +26,8 @@ LakeSource = Mapping[str, Any] | gym.Env[Any, Any] | None  # the preset's argume
 AddLayer = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]  # a layer class, or a partial of one
 _SHAPING_HOOKS = ("draw_terrain", "place", "dynamics", "next_mode", "move_reward")
 _SMALLEST_PICTURE = 36  # the side that the convolutions of CnnPolicy need
+# A family has lakes to hold out if so many of its first lakes show so many terrains.
+_SAMPLED_LAKES, _ENOUGH_TERRAINS = 2000, 200
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,36 @@ class Recipe:
         decided = "regenerate_on_reset" in given or any(k.implements("choose_lakes") for k in kinds)
         return recipe if decided or recipe.is_fixed else recipe.plus(RegenerateOnReset)
 
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], layers: Iterable[AddLayer]) -> Recipe:
+        """`layers` supply the classes that are not built in."""
+        built_in = (getattr(wrappers, name) for name in wrappers.__all__)
+        given: list[Any] = [*built_in, *layers]
+        kinds = {layer_name(add): getattr(add, "func", add) for add in given}
+        for name in (name for name in record["layers"] if name not in kinds):
+            raise ValueError(
+                f"the run has your layer {name}; give it again, as --layer file.py:{name} "
+                f"or layers=[{name}]"
+            )
+        own = tuple((kinds[name], arguments) for name, arguments in record["layers"].items())
+        bare = cls.of(LakeEnv(**record["core"]))
+        return replace(bare, layers=own, time_limit=record["time_limit"])
+
+    @cached_property
+    def terrain_count(self) -> int:
+        """How many distinct terrains its first lakes have, counted until there are enough."""
+        drawers = tuple(layer for layer in self.layers if layer[0].implements("draw_terrain"))
+        world, found = world_of(replace(self, layers=drawers).build()), set()
+        for numbers in np.arange(_SAMPLED_LAKES).reshape(-1, _ENOUGH_TERRAINS):
+            found.update(terrains_of(world, numbers).tolist())
+            if len(found) >= _ENOUGH_TERRAINS:
+                break
+        return len(found)
+
+    @property
+    def can_hold_out(self) -> bool:
+        return not self.is_fixed and self.terrain_count >= _ENOUGH_TERRAINS
+
     @property
     def is_fixed(self) -> bool:
         return self.core["fixed_map"] is not None
@@ -76,6 +111,10 @@ class Recipe:
         return [kind.name for kind, _ in self.layers]
 
     @property
+    def arguments(self) -> dict[str, Mapping[str, Any]]:
+        return {kind.name: arguments for kind, arguments in self.layers}
+
+    @property
     def episodes_per_lake(self) -> int:
         chooser = world_of(self.build()).stack.chooser
         return chooser.episodes_per_lake if chooser else 1
@@ -83,6 +122,20 @@ class Recipe:
     def given_to(self, layer: type[Layer]) -> Mapping[str, Any]:
         """Its arguments, or none if the stack has no such layer."""
         return next((given for kind, given in self.layers if issubclass(kind, layer)), {})
+
+    def layer_arguments(self) -> list[str]:
+        """Each one's name, like "Wind.prob"."""
+        return [f"{name}.{key}" for name, arguments in self.arguments.items() for key in arguments]
+
+    def training_lakes(self, most: int) -> tuple[list[Any], list[float] | None] | None:
+        """Numbers or blueprints with their weights, unless endless. `most` cuts a range."""
+        given = self.given_to(RegenerateOnReset)
+        if maps := given.get("maps"):
+            return maps, given["weights"]
+        if count := given.get("num_maps"):
+            return [given["first_map"] + lake for lake in range(min(count, most))], None
+        has_chooser = any(kind.implements("choose_lakes") for kind, _ in self.layers)
+        return None if has_chooser or self.is_fixed else ([0], None)
 
     def features(self) -> list[str]:
         """The layers that change the lake or hide a part of it, and that it can do without."""
@@ -100,13 +153,13 @@ class Recipe:
         Two recipes' lakes are paired where both are equal.
         """
         drawers = [(k.name, given) for k, given in self.layers if k.implements("draw_terrain")]
-        batches = world_of(self.build("test")).batches(np.arange(count))
+        world = world_of(self.with_all_lakes().build("test" if self.can_hold_out else None))
+        batches = world.batches(np.arange(count))
         attempts = np.concatenate([lakes.redrawn for _, lakes in batches])
         return ({**self.core, "max_tries": None}, described(drawers)), attempts
 
     def build(self, split: str | None = None) -> gym.Env[Any, Any]:
-        """A fixed map has no other lakes to hold out, so there `split` is ignored."""
-        core = self.core if self.is_fixed or split is None else {**self.core, "split": split}
+        core = self.core if split is None else {**self.core, "split": split}
         env = gym.make(LAKE_ENV_ID, self.time_limit, disable_env_checker=True, **core)
         assert isinstance(env.unwrapped, LakeEnv)
         world = env.unwrapped.world.with_gamma(self.gamma)
@@ -117,6 +170,15 @@ class Recipe:
 
     def plus(self, add: AddLayer) -> Recipe:
         return Recipe.of(add(self.build()))
+
+    def with_all_lakes(self) -> Recipe:
+        """Without the choice of some lakes for training."""
+        unlisted = {"num_maps": None, "first_map": 0, "maps": None, "weights": None}
+        layers = tuple(
+            (kind, {**arguments, **unlisted} if issubclass(kind, RegenerateOnReset) else arguments)
+            for kind, arguments in self.layers
+        )
+        return replace(self, layers=layers)
 
     def without(self, name: str) -> Recipe:
         if name not in self.names:
@@ -146,10 +208,10 @@ class Recipe:
             return self
         return self.without(FogOfWar.name)
 
-    def changing(self, name: str, argument: str, value: Any) -> Recipe:
-        """With another value for one argument of the layer `name`."""
+    def changing(self, name: str, /, **changes: Any) -> Recipe:
+        """With other values for some arguments of the layer `name`."""
         layers = tuple(
-            (kind, {**arguments, argument: value} if kind.name == name else arguments)
+            (kind, {**arguments, **changes} if kind.name == name else arguments)
             for kind, arguments in self.layers
         )
         return Recipe.of(replace(self, layers=layers).build())  # as the layer itself records it
@@ -162,3 +224,14 @@ class Recipe:
     def record(self) -> dict[str, Any]:
         layers = {kind.name: described(arguments) for kind, arguments in self.layers}
         return {"core": self.core, "layers": layers, "time_limit": self.time_limit}
+
+
+def layer_name(add: AddLayer) -> str | None:
+    """That of a layer class, or of a partial of one."""
+    return getattr(getattr(add, "func", add), "name", None)
+
+
+def terrains_of(world: World, numbers: Array) -> Array:
+    """(lake,) digests, equal for lakes that the split cannot tell apart."""
+    layouts = (lakes.layouts(np.arange(len(lakes))) for _, lakes in world.batches(numbers))
+    return np.concatenate([terrain_digests(lakes.tiles, world.shape) for lakes in layouts])

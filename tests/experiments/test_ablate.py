@@ -15,7 +15,8 @@ from pfl.wrappers import Sleighs
 from tests.experiments.stopping import file_size_limit, stop_when
 from tests.support import ROOT, Lava, lakes, make, run_pfl
 
-SMALL = {"steps": 256, "n_envs": 2, "test_maps": 30, "workers": 1, "progress": False}
+pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.slow]
+SMALL = {"steps": 64, "n_envs": 2, "test_maps": 30, "workers": 1, "progress": False}
 
 
 def test_differences_are_paired_by_lake_and_seed(tmp_path):
@@ -34,7 +35,6 @@ def test_differences_are_paired_by_lake_and_seed(tmp_path):
     interval = stats.ttest_rel(success[:, 2].mean(1), success[:, 0].mean(1)).confidence_interval()
     assert (sleighs["low"], sleighs["high"]) == pytest.approx(interval)
     assert json.loads((tmp_path / "summary.json").read_text())["variants"] == summary
-    assert (tmp_path / "differences.png").stat().st_size > 5000
 
 
 def test_by_default_each_feature_goes_in_turn(tmp_path):
@@ -48,8 +48,9 @@ def test_by_default_each_feature_goes_in_turn(tmp_path):
 
 def test_a_stopped_study_keeps_its_runs_and_its_settings(tmp_path):
     layer = f"{ROOT / 'examples' / 'custom_layer.py'}:Wind"
-    options = "--seeds 3 --steps 2048 --n-envs 2 --test-maps 5"
-    arguments = ["ablate", "--out", str(tmp_path), "--layer", layer, *options.split()]
+    learner = f"--learner={ROOT / 'examples' / 'q_learning.py'}:q_learning"
+    options = "--seeds 4 --steps 2000 --test-maps 1"
+    arguments = ["ablate", "--out", str(tmp_path), "--layer", layer, learner, *options.split()]
 
     def finished():
         return {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/score.json")}
@@ -61,10 +62,10 @@ def test_a_stopped_study_keeps_its_runs_and_its_settings(tmp_path):
     )
     failed = run_pfl(*arguments, "--workers", 1, preexec_fn=file_size_limit(20_000))
     assert failed.stderr.endswith("File too large\n")
-    assert len(finished()) < 6
+    assert len(finished()) < 8
     result = CliRunner().invoke(app, [*arguments, "--workers", "1"], catch_exceptions=False)
     assert "without Wind" in result.output
-    assert len(finished()) == 6
+    assert len(finished()) == 8
     assert first.items() <= finished().items()
     with pytest.raises(ValueError, match="hole_prob was 0.2, now 0.1"):
         CliRunner().invoke(app, [*arguments, "--set", "hole_prob=0.1"], catch_exceptions=False)

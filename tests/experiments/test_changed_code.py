@@ -75,6 +75,7 @@ def test_other_library_versions_only_warn(loaded, tmp_path):
         assert study(tmp_path / "study", add=[loaded()["Toll"]]) == first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["train", "collect"])
 def test_runs_and_datasets_refuse_changed_code_too(loaded, tmp_path, job):
     pytest.importorskip("stable_baselines3" if job == "train" else "pyarrow")

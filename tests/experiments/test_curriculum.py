@@ -19,7 +19,7 @@ from pfl.experiments.train import _learning
 from pfl.oracle import RegretSampler, evaluate
 from tests.support import make
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = [pytest.mark.usefixtures("no_pictures"), pytest.mark.slow]
 LAKE = {"map_seed": 0, "regenerate_on_reset": True, "max_episode_steps": 5}
 SMALL = {"algorithm": "a2c", "steps": 256, "n_envs": 4, "test_maps": 5, "progress": False}
 
@@ -63,6 +63,7 @@ def test_the_callback_refuses_to_score_another_task(envs, message):
 
 def test_each_setting_of_a_curriculum_changes_the_run(tmp_path):
     settings = [None, "regret", "sampled-regret", {"size": 3}, {"replay": 1}, {"every": 32}]
+    settings += ["learnability", "sampled-learnability"]
     scores = [
         train(tmp_path / str(n), {"max_episode_steps": 8}, curriculum=given, **SMALL)["success"]
         for n, given in enumerate([*settings, "regret", "uniform"])

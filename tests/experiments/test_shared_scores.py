@@ -40,6 +40,14 @@ def test_the_first_lakes_are_solved(monkeypatch):
     assert evaluate_shared("expert", env, 3, solve=3)["solved_lakes"] == 3
 
 
+def test_one_episode_has_no_standard_error():
+    env = parallel_env(**GAME)
+    assert evaluate_shared("random", env, 1, solve=0)["returns_error"] is None
+    game = parallel_env(fixed_map=["SG", "HH"], collisions="none")  # each wins half of the time
+    error = evaluate_shared("random", game, 400, solve=0)["returns_error"]
+    assert error == pytest.approx((0.25 / 2 / 400) ** 0.5, rel=0.15)
+
+
 def test_lakes_that_are_too_large_are_left_out(monkeypatch):
     score = evaluate_shared("random", parallel_env(16, **GAME), 2)
     assert score["solved_lakes"] == 0
@@ -70,7 +78,8 @@ def train_command(out, *more):
     return CliRunner().invoke(app, arguments, catch_exceptions=False).output
 
 
-def test_training_reports_the_exact_figures(tmp_path):
+@pytest.mark.slow
+def test_training_reports_the_exact_figures(tmp_path, no_pictures):
     output = train_command(tmp_path)
     score = json.loads((tmp_path / "score.json").read_text())
     env = parallel_env(goals="consumed", map_seed=0, split="test", observation="egocentric")
@@ -82,6 +91,7 @@ def test_training_reports_the_exact_figures(tmp_path):
     assert "team optimum   return 0.500" in output
 
 
+@pytest.mark.slow
 def test_a_shared_run_from_before_the_exact_figures_opens_as_it_is(tmp_path):
     stored = FIXTURES / "v1" / "shared_run"
     output = train_command(shutil.copytree(stored, tmp_path / "run"))

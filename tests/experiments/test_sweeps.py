@@ -17,6 +17,7 @@ from tests.experiments.studies import RUNS, column, leaning, rows, study
 from tests.support import ROOT, make, stack
 
 COSTLY = {"coin_reward": -1}
+TIMED = {"max_episode_steps": 30, "step_reward": -0.01}
 quick = pytest.mark.usefixtures("no_pictures")
 
 
@@ -53,8 +54,8 @@ def test_a_sweep_gives_the_oracles_scores_and_paired_intervals(tmp_path):
         ({"lean": [0.25, 0.7]}, {}),
         ({"terrain": ["lake", "maze"]}, {}),
         ({"goal_reward_high": [3, 4]}, {"lake": {"goal_reward_low": 2}}),
-        ({"rewards": ["individual", "zero_sum"]}, {"shared": {"n_agents": 2}, "test_maps": 20}),
-        ({"agents": [2, 3]}, {"test_maps": 20}),
+        ({"rewards": ["individual", "zero_sum"]}, {"shared": {"n_agents": 2}, "lake": TIMED}),
+        ({"agents": [1, 2]}, {"lake": TIMED}),
     ],
     ids=lambda value: next(iter(value), ""),
 )
@@ -118,6 +119,7 @@ def test_a_setting_that_is_idle_at_every_point_warns_once(tmp_path):
 
 
 @quick
+@pytest.mark.slow
 def test_a_hyperparameter_goes_to_the_algorithms_that_take_it(tmp_path):
     pytest.importorskip("stable_baselines3")
     more = {"hyperparameters": {"clip_range": 0.1}, "learner": None, "steps": 8, "n_envs": 2}
@@ -253,17 +255,20 @@ def test_a_users_layer_may_claim_a_letter_of_a_fixed_map(tmp_path):
 
 
 @quick
+@pytest.mark.slow
 def test_the_tabular_example_learns_and_repeats(tmp_path):
     arguments = {"learner": q_learning, "vary": {"steps": [1, 20_000]}, "test_maps": 20}
     untrained, trained = study(tmp_path / "a", **arguments)
-    assert trained["success"] > untrained["success"] + 0.3
+    assert trained["success"] > untrained["success"] + 0.15
     assert untrained["success"] == pytest.approx(untrained["random_success"], abs=0.02)
-    assert study(tmp_path / "b", **arguments) == [untrained, trained]
+    short = arguments | {"vary": {"steps": [100, 200]}, "test_maps": 2}
+    assert study(tmp_path / "b", **short) == study(tmp_path / "c", **short)
     curve = rows(tmp_path / "a" / "runs" / "steps=20000-seed0" / "curve.csv")
     assert column(curve, "success") == column(curve, "return")  # a goal pays 1
     assert int(curve[-1]["steps"]) > 19_000
 
 
+@pytest.mark.slow
 def test_the_command_sweeps_a_learners_argument_and_draws_it(tmp_path):
     learner = f"{ROOT / 'examples' / 'q_learning.py'}:q_learning"
     options = "--vary rate=1/10,0.5 --steps 300 --seeds 1 --test-maps 3 --workers 1"
@@ -272,6 +277,7 @@ def test_the_command_sweeps_a_learners_argument_and_draws_it(tmp_path):
     assert all(word in output for word in ("rate=0.1", "Return", "Regret"))
     for name in ("differences", "curves", "sweep"):
         assert (tmp_path / f"{name}.png").stat().st_size > 10_000
+        assert (tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
 @quick

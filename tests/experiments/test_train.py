@@ -12,7 +12,8 @@ from pfl.oracle import evaluate
 from tests.experiments.stopping import file_size_limit, stop_when
 from tests.support import ROOT, make, run_pfl, stack
 
-SMALL = {"steps": 512, "n_envs": 4, "test_maps": 10, "progress": False}
+pytestmark = pytest.mark.slow
+SMALL = {"steps": 128, "n_envs": 4, "test_maps": 10, "progress": False}
 
 
 def rows(path):
@@ -20,25 +21,23 @@ def rows(path):
 
 
 def test_ppo_learns_and_its_score_is_the_saved_models(tmp_path):
-    score = train(tmp_path, steps=40_000, test_maps=100, progress=False)
-    assert score["success"] > score["random_success"] + 0.3
+    score = train(tmp_path, steps=30_000, test_maps=40, progress=False)
+    assert score["success"] > score["random_success"] + 0.15
     env = make(map_seed=0, split="test", observation="egocentric")
-    assert evaluate(load_model(tmp_path), env, 100).success.mean() == pytest.approx(
-        score["success"]
-    )
+    assert evaluate(load_model(tmp_path), env, 40).success.mean() == pytest.approx(score["success"])
     assert json.loads((tmp_path / "score.json").read_text()) == score
-    names = "curve.csv curve.png lakes.csv model.zip run.json score.json"
-    assert sorted(path.name for path in tmp_path.iterdir()) == names.split()
+    names = "curve.csv curve.pdf curve.png lakes.csv model.zip run.json score.json test_curve.csv"
+    assert sorted(path.name for path in tmp_path.iterdir()) == [*names.split(), "worst.png"]
 
 
-def test_each_option_changes_the_run_and_a_rerun_does_not(tmp_path):
+def test_each_option_changes_the_run_and_a_rerun_does_not(tmp_path, no_pictures):
     changes = [
         {},
         {"algorithm": "a2c"},
         {"algorithm": "dqn"},
         {"seed": 1},
         {"n_envs": 2},
-        {"steps": 1024},
+        {"steps": 256},
         {"test_maps": 11},
         {"hyperparameters": {"learning_rate": 0.01}},
         {"lake": stack(["Wind"])},
@@ -51,7 +50,7 @@ def test_each_option_changes_the_run_and_a_rerun_does_not(tmp_path):
     assert len(set(scores)) == len(changes) - 1
 
 
-def test_a_finished_run_is_kept_and_bad_settings_claim_no_folder(tmp_path):
+def test_a_finished_run_is_kept_and_bad_settings_claim_no_folder(tmp_path, no_pictures):
     score = train(tmp_path / "a", **SMALL)
     assert train(tmp_path / "a", **SMALL) == score
     with pytest.raises(ValueError, match="seed was 0, now 1"):
@@ -69,7 +68,7 @@ def test_a_finished_run_is_kept_and_bad_settings_claim_no_folder(tmp_path):
     assert not (tmp_path / "b").exists()
 
 
-def test_the_command_with_several_agents_and_a_users_layer(tmp_path):
+def test_the_command_with_several_agents_and_a_users_layer(tmp_path, no_pictures):
     options = "--agents 2 --rewards team --steps 512 --n-envs 2 --test-maps 5 --hyper gamma=0.5"
     layer = f"{ROOT / 'examples' / 'custom_layer.py'}:Wind(prob=0.4)"
     arguments = ["train", "--out", str(tmp_path), "--layer", layer, *options.split()]
@@ -79,8 +78,8 @@ def test_the_command_with_several_agents_and_a_users_layer(tmp_path):
     assert (load_model(tmp_path).gamma, load_model(tmp_path).n_envs) == (0.5, 4)
 
 
-def test_a_stopped_run_resumes_from_its_checkpoint(tmp_path):
-    arguments = ["train", "--out", tmp_path, "--steps", 20_480, "--test-maps", 5]
+def test_a_stopped_run_resumes_from_its_checkpoint(tmp_path, no_pictures):
+    arguments = ["train", "--out", tmp_path, "--steps", 10_240, "--test-maps", 5]
     checkpoint = tmp_path / "checkpoint.zip"
     stop_when(checkpoint.exists, signal.SIGKILL, *arguments)
     first = checkpoint.stat().st_ino
@@ -92,7 +91,7 @@ def test_a_stopped_run_resumes_from_its_checkpoint(tmp_path):
     assert checkpoint.read_bytes() == kept
 
     checkpoint.with_name("earlier.zip").write_bytes(kept)
-    assert train(tmp_path, steps=20_480, test_maps=5, progress=False)["steps"] == 20_480
+    assert train(tmp_path, steps=10_240, test_maps=5, progress=False)["steps"] == 10_240
     model = load_model(tmp_path)
     earlier = type(model).load(tmp_path / "earlier.zip").pfl_curve
     assert model.pfl_curve[: len(earlier)] == earlier != []

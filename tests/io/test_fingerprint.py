@@ -131,6 +131,11 @@ def test_running_the_code_is_no_edit(project, notebook):
         assert not changed(before, Fingerprint(learn).parts)
 
 
+def test_lambdas_of_one_file_and_line_differ():
+    one, other = (lambda seen: seen % 3), (lambda seen: seen % 4)
+    assert changed(Fingerprint(one).parts, Fingerprint(other).parts)
+
+
 def test_an_objects_state_counts_unless_it_is_left_out():
     class Agent:
         def __init__(self, table):

@@ -10,25 +10,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pfl._io.extras import require
 from pfl._io.fingerprint import Fingerprint
+from pfl._io.migrations import CANNOT_GO_ON
+from pfl._io.migrations.experiments import RUN, STUDY
 from pfl._io.progress import ProgressBar
-from pfl._io.runs import MANIFEST, claim_folder, read_versioned, run_folder
+from pfl._io.runs import MANIFEST, check_can_go_on, claim_folder, read_versioned, run_folder
 from pfl.core import checks
-from pfl.core.limits import MAX_STUDY_ROWS, MAX_STUDY_RUNS
+from pfl.core.limits import MAX_STUDY_RUNS
+from pfl.core.model.grid import Array
 from pfl.experiments._recipe import AddLayer, LakeSource
-from pfl.experiments.study._comparison import Outcome
+from pfl.experiments.study._comparison import Outcome, pairing, summary_of
 from pfl.experiments.study._report import write_report
 from pfl.experiments.study._runs import StudyRuns
 from pfl.experiments.study._variants import Design, Sweep, Variant, variants_of
 from pfl.experiments.study._workers import BACKENDS, scratch_folder
-from pfl.experiments.train._algorithms import recorded_defaults
-from pfl.experiments.train._run import RUN_FORMAT, Run
+from pfl.experiments.train._algorithms import defaults_for
+from pfl.experiments.train._run import Run
 from pfl.experiments.train._train import check, perform
 from pfl.experiments.train._training import Learner, with_policy
-
-_STUDY = ("pfl-ablate", 2)
-_FIRST_EDITION_STEPS = 200_000  # half of what `train` had then
 
 
 def ablate(
@@ -54,9 +56,9 @@ def ablate(
 ) -> list[dict[str, Any]]:
     """Trains each variant with seeds 0, 1, ..., and returns a row that compares it with the first.
 
-    `out` gets `results.csv` (a row per variant, seed and lake), `summary.csv`, `summary.json`,
-    the plots, and each run's own folder under `runs/`. Finished runs are reused, also by a call
-    with other seeds, variants or steps. The arguments not listed here are those of `train`.
+    `out` gets `results.csv` (a row per variant, seed and lake), the summary as CSV, JSON, Markdown
+    and LaTeX, the plots, and each run's folder under `runs/`. Finished runs are reused, also with
+    other seeds, variants or steps. The arguments not listed here are those of `train`.
 
     Args:
         remove: The names of the layers to take out in turn. By default, if nothing is added or
@@ -76,10 +78,10 @@ def ablate(
     if backend == "ray":
         require("ray", "ray")
     workers = None if workers is None else checks.integer("workers", workers, 1, MAX_STUDY_RUNS)
-    defaults = recorded_defaults(out, _STUDY)
+    defaults = defaults_for(out, STUDY)
     training = {
         "algorithm": algorithm,
-        "steps": _FIRST_EDITION_STEPS if steps is None and defaults == 1 else steps,
+        "steps": steps,
         "n_envs": n_envs,
         "test_maps": test_maps,
         "hyperparameters": with_policy(hyperparameters, policy),
@@ -87,14 +89,13 @@ def ablate(
         "learner": learner,
     }
     design = Design(lake, tuple(layers), training, shared)
-    variants = variants_of(design, vary, remove, add)
-    _check_size(variants, seeds)
+    variants = variants_of(design, vary, remove, add, seeds)
     for variant in variants:
         check(variant.run)
     notes = {variant.name: variant.run.notes() for variant in variants}  # before any code has run
-    paired, identity = _pairing(variants), _identity(out, design, variants[0].run)
+    paired, identity = pairing(variants), _identity(design, variants[0].run)
 
-    with run_folder(out, *_STUDY, identity, notes={"defaults": defaults}):
+    with run_folder(out, *STUDY, identity, notes={"defaults": defaults}):
         runs = StudyRuns(out)
         runs.check_code(notes.values())
         folders: dict[str, list[Path]] = {variant.name: [] for variant in variants}
@@ -106,6 +107,8 @@ def ablate(
                 if not runs.is_finished(folder):
                     label = f"{variant.name}, seed {seed}"
                     jobs[folder] = partial(_apart, folder.name, label, run, notes[variant.name])
+        if jobs:
+            check_can_go_on(out, *STUDY)
         names = {folder.name for own in folders.values() for folder in own}
 
         code = {name: value for v in variants for name, value in v.run.code().items()}
@@ -119,29 +122,23 @@ def ablate(
                 runs.store(name, files)
                 report(done := done + 1, label)
 
-        outcomes = [Outcome.read(v, folders[v.name], paired[v.name]) for v in variants]
-        summary = [outcome.summary(outcomes[0]) for outcome in outcomes]
-        write_report(out, outcomes, summary, names, runs.from_version_1())
+        record = read_versioned(out / MANIFEST, *STUDY)
+        if is_closed := CANNOT_GO_ON in record:
+            paired = _recorded_pairing(record["paired"], variants)
+        outcomes = list(map(Outcome.read, variants, folders.values(), paired))
+        summary = summary_of(outcomes)
+        if not is_closed:
+            write_report(out, outcomes, summary, out)
     return summary
 
 
-def _check_size(variants: Sequence[Variant], seeds: int) -> None:
-    if (runs := seeds * len(variants)) > MAX_STUDY_RUNS:
-        checks.refuse("seeds x variants", runs, f"at most {MAX_STUDY_RUNS:,}")
-    if (rows := seeds * sum(variant.run.scored_maps for variant in variants)) > MAX_STUDY_ROWS:
-        checks.refuse("seeds x variants x test_maps", rows, f"at most {MAX_STUDY_ROWS:,}")
+def _recorded_pairing(paired: Mapping[str, list[bool]], variants: Sequence[Variant]) -> list[Array]:
+    unknown = [False] * variants[0].run.scored_maps
+    masks = [np.array(paired.get(variant.name, unknown)) for variant in variants]
+    return [np.ones_like(masks[0]), *(mask & masks[0] for mask in masks[1:])]
 
 
-def _pairing(variants: Sequence[Variant]) -> dict[str, Any]:
-    """By variant, whether each test lake has the terrain that it has in the first."""
-    if len({variant.run.scored_maps for variant in variants}) > 1:
-        raise ValueError("a fixed map cannot be compared with generated lakes; use two studies")
-    terrains = {v.name: v.run.recipe.terrains(v.run.scored_maps) for v in variants}
-    drawer, attempts = terrains[variants[0].name]
-    return {name: (own == attempts) & (by == drawer) for name, (by, own) in terrains.items()}
-
-
-def _identity(out: Path, design: Design, first: Run) -> dict[str, Any]:
+def _identity(design: Design, first: Run) -> dict[str, Any]:
     """The settings that every command in a study's folder shares: all but what may grow."""
     try:
         # One budget for all, since some defaults follow it.
@@ -151,12 +148,6 @@ def _identity(out: Path, design: Design, first: Run) -> dict[str, Any]:
     except ValueError:  # the fixed settings make sense only with the varied ones
         settings = first.record() | {"n_envs": None, "hyperparameters": None}
     del settings["seed"], settings["steps"]
-    old = read_versioned(out / MANIFEST, *_STUDY) if (out / MANIFEST).is_file() else {}
-    if old.get("version") == 1:
-        # It lists the first command's seeds, steps and variants, which bind no later one.
-        listed = old["settings"]
-        variants = {**listed["variants"], "base": settings.pop("lake")}
-        settings |= {"seeds": listed["seeds"], "steps": listed["steps"], "variants": variants}
     return settings
 
 
@@ -164,8 +155,8 @@ def _apart(name: str, label: str, run: Run, notes: Mapping[str, Any]) -> tuple[s
     """Returns the run's files, since a worker may not share a disk with the study, or its error."""
     try:
         with scratch_folder() as scratch:
-            claim_folder(folder := Path(scratch), *RUN_FORMAT, run.record(), notes)
-            perform(run, folder)
+            claim_folder(folder := Path(scratch), *RUN, run.record(), notes)
+            perform(run, folder, name)
             return name, label, {path.name: path.read_bytes() for path in folder.glob("*.*")}
     except (ValueError, RuntimeError) as error:
         kind = ValueError if isinstance(error, ValueError) else RuntimeError

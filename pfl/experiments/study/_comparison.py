@@ -7,14 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from pfl._io.migrations.experiments import SCORE
 from pfl._io.runs import read_versioned
+from pfl._io.tables import Rows, read_numbers
 from pfl.core.model.grid import Array
+from pfl.experiments.study._statistics import interquartile_mean, margin_of
 from pfl.experiments.study._variants import Variant
-from pfl.experiments.train._reports import read_csv
-from pfl.experiments.train._run import SCORE_FORMAT
 
+MEASURES = {"success": "", "return": "return_", "regret": "regret_"}  # their changes' prefixes
 _COLUMNS = ("success", "best_success", "return", "best_return")
-MEASURES = {"success": "", "return": "return_", "regret": "regret_"}  # their columns' prefixes
+# Entries of a score that only some runs have. A row gives their means over the seeds.
+_OPTIONAL = (
+    *("train_success", "train_returns"),
+    *("team_optimum", "exploitability", "exact_returns", "solved_lakes"),
+)
 
 
 @dataclass(frozen=True)
@@ -22,45 +28,57 @@ class Outcome:
     """One variant's runs. A score that nobody knows, as the best on a shared lake, is NaN."""
 
     variant: Variant
+    folders: Sequence[Path]  # per seed
+    means: Sequence[Mapping[str, Any]]  # each one's score.json
     scores: Mapping[str, Array]  # (seed, lake); a shared lake has one column, of its means
-    random_success: float
-    method: str  # "exact", or how and why the scores were sampled
-    curves: Sequence[list[dict[str, float]]]  # per seed
     paired: Array  # (lake,) whether the first variant has the same terrain
 
     @classmethod
     def read(cls, variant: Variant, folders: Sequence[Path], paired: Array) -> "Outcome":
-        means = [read_versioned(folder / "score.json", *SCORE_FORMAT) for folder in folders]
+        means = [read_versioned(folder / "score.json", *SCORE) for folder in folders]
         if variant.run.shared:
             tables = [[{**score, "return": score["returns"]}] for score in means]
         else:
-            tables = [read_csv(folder / "lakes.csv") for folder in folders]
+            tables = [read_numbers(folder / "lakes.csv") for folder in folders]
         scores = {
             name: np.array([[row.get(name, np.nan) for row in table] for table in tables], float)
             for name in _COLUMNS
         }
         scores["regret"] = scores["best_return"] - scores["return"]
-        curves = [read_csv(f / "curve.csv") for f in folders if (f / "curve.csv").exists()]
-        chance = float(np.mean([score["random_success"] for score in means]))
-        return cls(variant, scores, chance, means[0]["method"], curves, paired)
+        return cls(variant, folders, means, scores, paired)
 
-    def summary(self, first: "Outcome") -> dict[str, Any]:
-        row: dict[str, Any] = {name: _known(table.mean()) for name, table in self.scores.items()}
+    def per_seed(self, name: str) -> Array:
+        """An entry of the runs' scores, NaN where one has none."""
+        return np.array([score.get(name) for score in self.means], float)
+
+    def curves(self, file: str) -> list[Rows]:
+        return [read_numbers(folder / file) for folder in self.folders if (folder / file).exists()]
+
+    def summary(self, first: "Outcome", optional: Sequence[str]) -> dict[str, Any]:
+        figures = {name: table.mean() for name, table in self.scores.items()}
+        figures |= {name: self.per_seed(name).mean() for name in optional}
         for measure, prefix in MEASURES.items():
             differences = self._change(first, measure)
             mean, margin = differences.mean(), margin_of(differences)
             bounds = {"difference": mean, "low": mean - margin, "high": mean + margin}
-            row |= {prefix + name: _known(value) for name, value in bounds.items()}
-        row |= {
-            "best_difference": _known(self._change(first, "best_success").mean()),
-            "best_return_difference": _known(self._change(first, "best_return").mean()),
-            "random_success": self.random_success,
+            figures |= {prefix + name: value for name, value in bounds.items()}
+        for measure in ("success", "return"):
+            by_seed = self.scores[measure].mean(axis=1)
+            figures[f"{measure}_margin"] = margin_of(by_seed)
+            names = (f"{measure}_iqm{end}" for end in ("", "_low", "_high"))
+            figures |= dict(zip(names, interquartile_mean(by_seed), strict=True))
+        figures |= {
+            "best_difference": self._change(first, "best_success").mean(),
+            "best_return_difference": self._change(first, "best_return").mean(),
+            "random_success": self.per_seed("random_success").mean(),
+        }
+        facts = {
             "unpaired_lakes": int((~self.paired).sum()),
             "steps": self.variant.run.training.steps,
-            "seeds": len(self.scores["success"]),
-            "method": self.method,
+            "seeds": len(self.folders),
+            **{name: self.means[0].get(name) for name in ("method", "held_out", "best_name")},
         }
-        return self._labelled(row)
+        return self._labelled({name: _known(value) for name, value in figures.items()} | facts)
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """One per seed and lake. On a shared lake, one per seed."""
@@ -84,13 +102,19 @@ class Outcome:
         return {"variant": self.variant.name, **values, **row}
 
 
-def margin_of(samples: Array) -> Any:
-    """Half of the 95% t-interval of the mean over the first axis. NaN for a single sample."""
-    from scipy import stats
+def summary_of(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+    """A row for each, all with the same entries."""
+    optional = [name for name in _OPTIONAL if any(name in o.means[0] for o in outcomes)]
+    return [outcome.summary(outcomes[0], optional) for outcome in outcomes]
 
-    if (count := len(samples)) < 2:
-        return np.full(samples.shape[1:], np.nan)
-    return stats.t.ppf(0.975, count - 1) * samples.std(axis=0, ddof=1) / count**0.5
+
+def pairing(variants: Sequence[Variant]) -> list[Array]:
+    """For each variant, whether each test lake has the terrain that it has in the first."""
+    if len({variant.run.scored_maps for variant in variants}) > 1:
+        raise ValueError("a fixed map cannot be compared with generated lakes; use two studies")
+    terrains = [variant.run.recipe.terrains(variant.run.scored_maps) for variant in variants]
+    drawer, attempts = terrains[0]
+    return [(own == attempts) & (by == drawer) for by, own in terrains]
 
 
 def _known(value: Any) -> float | None:

@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from pfl.experiments.study._comparison import MEASURES, Outcome, margin_of
-from pfl.experiments.study._variants import text_of
-from pfl.experiments.train._reports import BLUE, GREY, ORANGE, Rows, new_figure, plain, save_figure
+from pfl._io.figures import BLUE, GREY, ORANGE, new_figure, plain, save_figure
+from pfl._io.tables import Rows
+from pfl.experiments.study._comparison import MEASURES, Outcome
+from pfl.experiments.study._statistics import margin_of
+from pfl.experiments.study._table import name_of_best
+from pfl.experiments.study._variants import text_of, words_for
 
 _LABELS = {"success": "success (%)", "return": "return", "regret": "regret"}
 _SCALES = {"success": 100, "return": 1, "regret": 1}
 _CEILINGS = {"success": "best_difference", "return": "best_return_difference"}
+_ON_TRAINING_LAKES = {"success": "train_success", "return": "train_returns"}
 _CURVE_POINTS, _TALLEST = 50, 60
 _BELOW = {"loc": "outside lower center", "frameon": False}
 
@@ -28,7 +32,7 @@ def plot_differences(path: Path, summary: Rows) -> None:
         axes.errorbar(mean, places, xerr=high - mean, fmt="o", color=BLUE, capsize=4, label=label)
         if first.get(_CEILINGS.get(name, "")) is not None:
             best = _column(rows, _CEILINGS[name], name)
-            axes.plot(best, places, "D", color=ORANGE, mfc="none", label="best possible")
+            axes.plot(best, places, "D", color=ORANGE, mfc="none", label=name_of_best(summary))
         axes.axvline(0, color=GREY, lw=1)
         axes.locator_params("x", nbins=5)
         axes.set_xlabel(_LABELS[name].replace("%", "points"))
@@ -40,26 +44,32 @@ def plot_differences(path: Path, summary: Rows) -> None:
 
 
 def plot_curves(path: Path, outcomes: Sequence[Outcome]) -> None:
-    figure = new_figure(9.6, min(3.8 + 0.12 * len(outcomes), _TALLEST))
-    panels = figure.subplots(1, 2)
-    for rank, outcome in enumerate(outcomes):
-        if not (curves := outcome.curves):
-            continue
-        start = max(curve[0]["steps"] for curve in curves)
-        steps = np.linspace(start, min(curve[-1]["steps"] for curve in curves), _CURVE_POINTS)
+    files = {"Training episodes": "curve.csv", "Test lakes": "test_curve.csv"}
+    shown = {title: [o.curves(file) for o in outcomes] for title, file in files.items()}
+    shown = {title: curves for title, curves in shown.items() if any(curves)}
+    figure = new_figure(9.6, min(0.8 + 2.9 * len(shown) + 0.12 * len(outcomes), _TALLEST))
+    grid = figure.subplots(len(shown), 2, squeeze=False, sharex=True, sharey="col")
+    for panels, (title, by_variant) in zip(grid, shown.items(), strict=True):
         for axes, name in zip(panels, ("success", "return"), strict=True):
-            values = np.array(  # (seed, point)
-                [np.interp(steps, _column(c, "steps"), _column(c, name, name)) for c in curves]
-            )
-            style = _style(rank)
-            axes.plot(steps, values.mean(axis=0), label=plain(outcome.variant.name), **style)
-            axes.fill_between(steps, values.min(0), values.max(0), color=style["color"], alpha=0.2)
-            axes.set(xlabel="steps", ylabel=_LABELS[name])
+            for rank, (outcome, curves) in enumerate(zip(outcomes, by_variant, strict=True)):
+                if curves:
+                    _band(axes, curves, name, plain(outcome.variant.name), _style(rank))
+            axes.set(title=title, xlabel="steps", ylabel=_LABELS[name])
             axes.locator_params("x", nbins=4)
             axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.0f}")
-    figure.suptitle("Training episodes: the mean over the seeds, and their range")
-    figure.legend(*panels[0].get_legend_handles_labels(), ncols=2, **_BELOW)
+    figure.suptitle("The mean over the seeds, and their range")
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), ncols=2, **_BELOW)
     save_figure(figure, path)
+
+
+def _band(axes: Any, curves: Sequence[Rows], name: str, label: str, style: dict[str, str]) -> None:
+    start = max(curve[0]["steps"] for curve in curves)
+    steps = np.linspace(start, min(curve[-1]["steps"] for curve in curves), _CURVE_POINTS)
+    values = np.array(  # (seed, point)
+        [np.interp(steps, _column(c, "steps"), _column(c, name, name)) for c in curves]
+    )
+    axes.plot(steps, values.mean(axis=0), marker="o", markevery=[-1], label=label, **style)
+    axes.fill_between(steps, values.min(0), values.max(0), color=style["color"], alpha=0.2)
 
 
 def plot_sweep(path: Path, outcomes: Sequence[Outcome]) -> None:
@@ -68,35 +78,48 @@ def plot_sweep(path: Path, outcomes: Sequence[Outcome]) -> None:
     lines: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
         variant = outcome.variant
-        words = [f"{name}={text_of(variant.values[name])}" for name in others]
+        words = words_for({name: variant.values[name] for name in others})
         words += [variant.change] * (variant.change != "base")
-        lines.setdefault(", ".join(words) or "learnt policy", []).append(outcome)
+        lines.setdefault(", ".join(words), []).append(outcome)
     measures = [name for name in MEASURES if not np.isnan(outcomes[0].scores[name]).any()]
+    if all(np.allclose(o.scores["return"], o.scores["success"]) for o in outcomes):
+        measures.remove("return")
     figure = new_figure(9.6, min(3.6 + 0.12 * len(lines), _TALLEST))
-    panels = figure.subplots(1, len(measures))
+    panels = figure.subplots(1, len(measures), squeeze=False)[0]
     for axes, name in zip(panels, measures, strict=True):
         for rank, (label, line) in enumerate(lines.items()):
-            values, style = [outcome.variant.values[across] for outcome in line], _style(rank)
-            places = _places(axes, values)
-            order = np.argsort(places)
-            means = np.array([o.scores[name].mean(axis=1) for o in line]).T * _SCALES[name]
-            points = places[order], means.mean(axis=0)[order], margin_of(means)[order]
-            axes.errorbar(*points, marker="o", capsize=3, label=plain(label), **style)
-            if name in _CEILINGS:
-                best = np.array([o.scores[f"best_{name}"].mean() for o in line]) * _SCALES[name]
-                axes.plot(places[order], best[order], ":D", mfc="none", color=style["color"])
+            places = _places(axes, [outcome.variant.values[across] for outcome in line])
+            ordered = [line[place] for place in np.argsort(places)]
+            _sweep_line(axes, np.sort(places), ordered, name, label, _style(rank))
         axes.set(xlabel=plain(across), ylabel=_LABELS[name])
-    ceiling = "; dotted: the best possible" * ("regret" in measures)
-    figure.suptitle(f"Test lakes{_interval(len(outcomes[0].scores['success']))}{ceiling}")
+    best = f"; dotted: the {name_of_best([o.means[0] for o in outcomes])}" * ("regret" in measures)
+    figure.suptitle(f"Scores{_interval(len(outcomes[0].folders))}{best}")
     figure.legend(*panels[0].get_legend_handles_labels(), ncols=2, **_BELOW)
     save_figure(figure, path)
+
+
+def _sweep_line(
+    axes: Any, places: Any, line: Sequence[Outcome], name: str, label: str, style: dict[str, str]
+) -> None:
+    def draw(by_seed: Any, lakes: str, **look: Any) -> None:
+        means = np.transpose(by_seed) * _SCALES[name]  # (seed, place)
+        words = plain(f"{label}: {lakes}" if label else lakes)
+        axes.errorbar(places, means.mean(0), margin_of(means), capsize=3, label=words, **look)
+
+    draw([o.scores[name].mean(axis=1) for o in line], "test lakes", marker="o", **style)
+    if name in _CEILINGS:
+        best = np.array([o.scores[f"best_{name}"].mean() for o in line]) * _SCALES[name]
+        axes.plot(places, best, ":", color=style["color"] if label else GREY)
+        if not np.isnan(trained := [o.per_seed(_ON_TRAINING_LAKES[name]) for o in line]).all():
+            color = style["color"] if label else ORANGE
+            draw(trained, "training lakes", marker="s", mfc="none", ls="--", color=color)
 
 
 def _places(axes: Any, values: list[Any]) -> Any:
     """Numbers stand to scale, a logarithmic one if they span a wide range. Others, in turn."""
     numeric = all(type(value) in (int, float) for value in values)
     places = np.array(values, float) if numeric else np.arange(len(values))
-    if numeric and 0 < 20 * min(values) < max(values):
+    if numeric and 0 < 10 * min(values) <= max(values):
         axes.set_xscale("log")
         axes.minorticks_off()
     if not numeric or len(values) <= 6:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from pfl._io.atomic import replacing
+from pfl._io.migrations.experiments import RUN
 from pfl._io.runs import MANIFEST, as_recorded, read_versioned
 from pfl.experiments._provenance import check_provenance
-from pfl.experiments.train._run import RUN_FORMAT, Run
+from pfl.experiments.train._run import Run
 
 _DONE = "score.json"
 
@@ -19,7 +20,7 @@ class StudyRuns:
     def __init__(self, study: Path) -> None:
         self._study, self._root = study, study / "runs"
         finished = sorted(path.parent for path in self._root.glob(f"*/{_DONE}"))
-        self._records = {f.name: read_versioned(f / MANIFEST, *RUN_FORMAT) for f in finished}
+        self._records = {f.name: read_versioned(f / MANIFEST, *RUN) for f in finished}
         self._names = {_key(record["settings"]): name for name, record in self._records.items()}
         self._taken = {name.casefold() for name in self._records}
 
@@ -37,7 +38,7 @@ class StudyRuns:
         """That of the finished run with these settings, or else one that no other run has."""
         key = _key(as_recorded(run.record()))
         if key not in self._names:
-            stem = re.sub(r"[^\w.=+]", "-", variant.replace(", ", "_"))[:60] + f"-seed{run.seed}"
+            stem = f"{folder_name(variant)}-seed{run.seed}"
             steps = self._records.get(stem, {}).get("settings", {}).get("steps")
             if steps not in (None, run.training.steps):
                 stem += f"-{run.training.steps}steps"
@@ -49,13 +50,14 @@ class StudyRuns:
     def is_finished(self, folder: Path) -> bool:
         return folder.name in self._records
 
-    def from_version_1(self) -> set[str]:
-        return {name for name, record in self._records.items() if record["version"] == 1}
-
     def store(self, run_name: str, files: Mapping[str, bytes]) -> None:
         for name in sorted(files, key=_DONE.__eq__):  # last, as it marks the run done
             with replacing(self._root / run_name / name) as path:
                 path.write_bytes(files[name])
+
+
+def folder_name(text: str) -> str:
+    return re.sub(r"[^\w.=+]", "-", text.replace(", ", "_"))[:60]
 
 
 def _key(settings: Mapping[str, Any]) -> str:

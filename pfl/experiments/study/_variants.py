@@ -1,6 +1,5 @@
 """The variants of a study: each point of a sweep, with each layer removed or added."""
 
-import inspect
 import itertools
 import json
 import math
@@ -15,16 +14,15 @@ import numpy as np
 
 from pfl._io.runs import as_recorded
 from pfl.core import checks
-from pfl.core.limits import MAX_STUDY_RUNS
+from pfl.core.limits import MAX_STUDY_ROWS, MAX_STUDY_RUNS, MAX_TEST_MAPS
 from pfl.experiments._described import described
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
-from pfl.experiments.train._run import Run
+from pfl.experiments.train._run import Run, rule_names
 from pfl.experiments.train._training import Training, hyperparameter_names, takes_any_name
 from pfl.preset import setting_names
 
 Sweep = Mapping[str, Iterable[Any]]
 _TRAINING = ("steps", "n_envs", "algorithm")
-_NOT_RULES = ("stack", "render_mode", "settings")
 # The preset refuses settings without effect, so these go at a point where their feature is off.
 _DEPENDANTS = {
     ("coin_count", 0): ("coin_reward",),
@@ -59,6 +57,10 @@ class Design:
         recipe = self._recipe(point)
         return {*recipe.names, *itertools.chain(*self._known(point, recipe).values())}
 
+    def is_fixed_at(self, point: Mapping[str, Any]) -> bool:
+        with warnings.catch_warnings(action="ignore"):
+            return self._recipe(point).is_fixed
+
     def run(self, point: Mapping[str, Any], absent: Collection[str] = ()) -> Run:
         """The run of seed 0, at one point of a sweep. It leaves out the settings in `absent`."""
         recipe = self._recipe(point)
@@ -71,7 +73,8 @@ class Design:
             rule = next(iter(parts["game"]))
             raise ValueError(f"{rule} is a rule of the shared lake; give a number of agents too")
         for name, value in parts["layer"].items():
-            recipe = recipe.changing(*_layer_argument(recipe, name), value)
+            layer, argument = _layer_argument(recipe, name)
+            recipe = recipe.changing(layer, **{argument: value})
         fixed = {k: v for k, v in self.training["hyperparameters"].items() if k not in absent}
         hyperparameters = {**fixed, **parts["hyperparameters"]}
         arguments = {**self.training, **parts["training"], "hyperparameters": hyperparameters}
@@ -99,17 +102,14 @@ class Design:
 
     def _known(self, point: Mapping[str, Any], recipe: Recipe) -> dict[str, Collection[str]]:
         """The names that can be varied, by kind. Where two kinds share one, the first wins."""
-        from pfl.shared_lake_v0 import parallel_env
-
         learner = self.training["learner"]
         algorithm = point.get("algorithm", self.training["algorithm"])
-        rules = [n for n in inspect.signature(parallel_env).parameters if n not in _NOT_RULES]
-        dotted = [f"{kind.name}.{key}" for kind, arguments in recipe.layers for key in arguments]
+        dotted = recipe.layer_arguments()
         return {
             "lake": self._settings(),
             "training": _TRAINING[:1] if learner else _TRAINING,
             "hyperparameters": hyperparameter_names(algorithm, learner),
-            "game": [*rules, "agents"],
+            "game": [*rule_names(), "agents"],
             "layer": [*dotted, *(key.rpartition(".")[2] for key in dotted)],
         }
 
@@ -130,17 +130,19 @@ class Design:
 
 
 def variants_of(
-    design: Design, vary: Sweep | None, remove: Iterable[str] | None, add: Iterable[AddLayer]
+    design: Design,
+    vary: Sweep | None,
+    remove: Iterable[str] | None,
+    add: Iterable[AddLayer],
+    seeds: int,
 ) -> list[Variant]:
     """The first is the one that the others are compared with."""
-    sweep, add = {name: _values(name, values) for name, values in (vary or {}).items()}, list(add)
-    if (size := math.prod(map(len, sweep.values()))) > MAX_STUDY_RUNS:
-        checks.refuse("the number of points to vary", size, f"at most {MAX_STUDY_RUNS:,}")
     if remove is None:
-        remove = [] if add or sweep else design.run({}).recipe.features()
-    remove = list(dict.fromkeys([remove] if isinstance(remove, str) else remove))
-
-    points = [dict(zip(sweep, mix, strict=True)) for mix in itertools.product(*sweep.values())]
+        remove = [] if (add := list(add)) or vary else design.run({}).recipe.features()
+    remove, add = list(dict.fromkeys([remove] if isinstance(remove, str) else remove)), list(add)
+    points = points_of(vary, runs_each := seeds * (1 + len(remove) + len(add)))
+    lakes = 1 if design.is_fixed_at(points[0]) else design.training["test_maps"]
+    check_size(len(points) * runs_each, checks.integer("test_maps", lakes, 1, MAX_TEST_MAPS))
     with warnings.catch_warnings(action="ignore"):
         names = [design.names_at(point) for point in points]
     anywhere, variants, complaints = set().union(*names), [], []
@@ -156,8 +158,25 @@ def variants_of(
             "there is nothing to ablate: turn a feature on, such as mirror_prob=0.3, add a layer, "
             "or vary a setting over two values or more"
         )
-    _check_effects(sweep, variants)
+    _check_effects(points[0], variants)
     return variants
+
+
+def points_of(vary: Sweep | None, runs_each: int) -> list[dict[str, Any]]:
+    """The grid, unless it would take too many runs."""
+    sweep = {name: _values(name, values) for name, values in (vary or {}).items()}
+    if (runs := math.prod(map(len, sweep.values())) * runs_each) > MAX_STUDY_RUNS:
+        checks.refuse("seeds x variants", runs, f"at most {MAX_STUDY_RUNS:,}")
+    return [dict(zip(sweep, mix, strict=True)) for mix in itertools.product(*sweep.values())]
+
+
+def check_size(runs: int, lakes: int) -> None:
+    if runs * lakes > MAX_STUDY_ROWS:
+        checks.refuse("seeds x variants x test_maps", runs * lakes, f"at most {MAX_STUDY_ROWS:,}")
+
+
+def words_for(settings: Mapping[str, Any]) -> list[str]:
+    return [f"{name}={text_of(value)}" for name, value in as_recorded(described(settings)).items()]
 
 
 def text_of(value: Any) -> str:
@@ -179,7 +198,7 @@ def _variants_at(
 ) -> list[Variant]:
     """`absent` holds the layers and settings that only other points have."""
     run, shown = design.run(point, absent), as_recorded(described(point))
-    label, variants = [f"{name}={text_of(value)}" for name, value in shown.items()], []
+    label, variants = words_for(point), []
     for change, recipe in _changes(run.recipe, absent, remove, add).items():
         name = ", ".join(label + [change] * (change != "base" or not label))
         own = replace(run, recipe=recipe.without_idle_settings())

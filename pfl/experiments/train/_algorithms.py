@@ -2,11 +2,14 @@
 
 import importlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
 from pfl._io.extras import require
+from pfl._io.migrations import Format
 from pfl._io.runs import MANIFEST, read_versioned
 
 _UPDATES = 256  # fewer envs play side by side where the budget would give fewer rollouts than this
@@ -95,45 +98,21 @@ ALGORITHMS = {
     ),
 }
 
-# A folder records which edition of the defaults it began with, and keeps to it. So to change a
-# default above, add an edition here, and write the old value into the ones before it.
-DEFAULTS = {
-    1: {
-        **ALGORITHMS,
-        "ppo": replace(
-            ALGORITHMS["ppo"],
-            hyperparameters={
-                "n_steps": 128,
-                "batch_size": 256,
-                "n_epochs": 4,
-                "learning_rate": 1e-3,
-                "gamma": 0.95,
-                "gae_lambda": 0.9,
-                "ent_coef": 0.01,
-            },
-            steps=400_000,
-            most_envs=16,
-        ),
-    },
-    2: ALGORITHMS,
-}
-NEWEST_DEFAULTS = max(DEFAULTS)
+Defaults = Mapping[str, Mapping[str, Any]]  # by algorithm, values for its fields
 
 
-def recorded_defaults(folder: Path, form: tuple[str, int]) -> int:
-    """The edition of the defaults that a folder began with."""
-    if not (folder / MANIFEST).is_file():
-        return NEWEST_DEFAULTS
-    edition = read_versioned(folder / MANIFEST, *form).get("defaults", 1)
-    if edition not in tuple(DEFAULTS):
-        raise ValueError(f"{folder} was made with newer defaults; upgrade pfl to go on there")
-    return edition
+def defaults_for(folder: Path, form: Format) -> Defaults:
+    """Those that the folder began with, so that its command keeps its meaning."""
+    if (folder / MANIFEST).is_file():
+        return read_versioned(folder / MANIFEST, *form)["defaults"]
+    fields = ("hyperparameters", "steps", "most_envs")
+    return {name: {f: getattr(usual, f) for f in fields} for name, usual in ALGORITHMS.items()}
 
 
 def batch_size_for(rollout: int) -> int:
     return max(2, rollout // _MINIBATCHES)
 
 
-def policy_for(algorithm: str, is_picture: bool) -> str:
-    memory = "Lstm" if algorithm == "recurrent-ppo" else ""
-    return f"{'Cnn' if is_picture else 'Mlp'}{memory}Policy"
+def policy_for(algorithm: str, space: gym.Space[Any], is_picture: bool) -> str:
+    reader = "MultiInput" if isinstance(space, gym.spaces.Dict) else "Cnn" if is_picture else "Mlp"
+    return f"{reader}{'Lstm' if algorithm == 'recurrent-ppo' else ''}Policy"

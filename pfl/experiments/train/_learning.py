@@ -1,14 +1,14 @@
 """SB3's training loop, with a learning curve and checkpoints."""
 
 import io
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import gymnasium as gym
 import torch
-from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 
 from pfl import sb3
@@ -21,6 +21,7 @@ from pfl.experiments.train._curriculum import callback_for
 from pfl.experiments.train._curve import Curve
 from pfl.experiments.train._run import Run
 from pfl.experiments.train._seeds import stream
+from pfl.experiments.train._test_curve import ScoreAlongTheWay
 from pfl.experiments.train._training import sb3_arguments
 from pfl.wrappers import WindowObservation
 
@@ -29,12 +30,13 @@ _MAX_BUFFER_VALUES = 2**27
 
 
 def untrained_model(run: Run) -> Any:
-    """Its `pfl_curve` holds the learning curve, and is saved with it."""
+    """Its `pfl_curve` and `pfl_test_curve` hold the learning curves, and are saved with it."""
     training, envs = run.training, _training_envs(run)
     assert training.algorithm is not None
     kind = ALGORITHMS[training.algorithm].load()
     arguments = _fitted(sb3_arguments(training, envs.num_envs), envs)
-    arguments.setdefault("policy", policy_for(training.algorithm, run.recipe.is_picture))
+    usual_policy = policy_for(training.algorithm, envs.observation_space, run.recipe.is_picture)
+    arguments.setdefault("policy", usual_policy)
     # A user's own policy class reads the window in its own way.
     if run.recipe.given_to(WindowObservation) and isinstance(arguments["policy"], str):
         arguments["policy_kwargs"].setdefault("features_extractor_class", sb3.WindowExtractor)
@@ -45,28 +47,40 @@ def untrained_model(run: Run) -> Any:
     except (TypeError, AssertionError) as error:
         given = described(training.hyperparameters)
         raise ValueError(f"{kind.__name__} refuses {given}: {error}") from error
-    model.pfl_curve = []
+    model.pfl_curve, model.pfl_test_curve = [], []
     return model
 
 
-def learn(run: Run, checkpoint: Path, report: Callable[[int, str], None]) -> Any:
-    """Trains for the run's steps, from `checkpoint` if it exists, and returns the model."""
+def learn(run: Run, checkpoint: Path, name: str, report: Callable[[int, str], None]) -> Any:
+    """Trains for the run's steps, from `checkpoint` if it exists, and returns the model.
+
+    `name` is the run's in TensorBoard.
+    """
     model, steps = untrained_model(run), run.training.steps
     if checkpoint.exists():
         model = type(model).load(checkpoint, model.env, device="cpu")
+        model.pfl_test_curve = getattr(model, "pfl_test_curve", [])
         model.set_random_seed(stream(run.seed, "network", model.num_timesteps, bits=32))
         if hasattr(model, "learning_starts"):  # the replay buffer is not saved
             model.learning_starts = model.num_timesteps + 1
     model.env.seed(stream(run.seed, "episodes", model.num_timesteps))
     recorder = _Recorder(Curve(steps, report, model.pfl_curve), steps, checkpoint)
-    callbacks: list[BaseCallback] = [recorder]
-    if run.shared and type(getattr(model, "rollout_buffer", None)) is RolloutBuffer:
+    callbacks: list[BaseCallback] = [ScoreAlongTheWay(run), recorder]
+    if run.shared and sb3.SkipIdleSlots.suits(model):
         callbacks.append(sb3.SkipIdleSlots())
     if run.curriculum:
         callbacks.append(callback_for(run.curriculum, run.env("train"), model))
-    model.learn(steps - model.num_timesteps, callbacks, reset_num_timesteps=False)
+    model.learn(steps - model.num_timesteps, callbacks, tb_log_name=name, reset_num_timesteps=False)
     recorder.curve.flush(model.num_timesteps)
     return model
+
+
+def log_last(model: Any, point: Mapping[str, Any]) -> None:
+    """Ends the model's log with the final test score."""
+    for name in ("success", "return"):
+        model.logger.record(f"test/{name}", point[name])
+    model.logger.dump(model.num_timesteps)
+    model.logger.close()
 
 
 @contextmanager
@@ -88,7 +102,7 @@ def save_model(model: Any, path: Path) -> None:
 
 
 def _training_envs(run: Run) -> Any:
-    stack, count = run.recipe.build("train"), run.training.n_envs
+    stack, count = run.stack("train"), run.training.n_envs
     assert count is not None
     if run.shared:
         return sb3.make_shared_vec_env(count, stack=stack, **run.game)
@@ -97,7 +111,9 @@ def _training_envs(run: Run) -> Any:
 
 def _fitted(arguments: dict[str, Any], envs: Any) -> dict[str, Any]:
     """Shrinks a replay buffer that large observations would make too big. A rollout is refused."""
-    values = int(np.prod(envs.observation_space.shape))
+    space = envs.observation_space
+    parts = space.values() if isinstance(space, gym.spaces.Dict) else [space]
+    values = sum(math.prod(part.shape or ()) for part in parts)
     if "buffer_size" in arguments:
         most = max(envs.num_envs, _MAX_BUFFER_VALUES // values)
         return {**arguments, "buffer_size": min(arguments["buffer_size"], most)}

@@ -2,13 +2,17 @@
 
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
+from pfl._io.atomic import replacing
 from pfl.core.model.grid import GOAL
 from pfl.experiments.train._curve import Curve
 from pfl.experiments.train._run import Run
 from pfl.experiments.train._seeds import stream
+
+POLICY_FILE = "policy.pkl"
 
 
 def learn(run: Run, report: Callable[[int, str], None]) -> tuple[Any, list[dict[str, Any]], int]:
@@ -28,6 +32,18 @@ def learn(run: Run, report: Callable[[int, str], None]) -> tuple[Any, list[dict[
         raise ValueError(f"the learner {training.label} returned None, and must return a policy")
     maker.curve.flush(maker.steps)
     return policy, maker.curve.points, maker.steps
+
+
+def save_policy(policy: Any, folder: Path) -> None:
+    """For scoring it again later. A policy that cannot be pickled is not kept."""
+    import cloudpickle
+
+    content = None
+    with suppress(Exception):
+        content = cloudpickle.dumps(policy)
+    if content:
+        with replacing(folder / POLICY_FILE) as partial:
+            partial.write_bytes(content)
 
 
 @contextmanager

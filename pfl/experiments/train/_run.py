@@ -1,5 +1,6 @@
 """One training run as a value, which can be checked, recorded and sent to a worker."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,8 +8,6 @@ from typing import Any
 from pfl.experiments._provenance import provenance
 from pfl.experiments._recipe import Recipe
 from pfl.experiments.train._training import Training
-
-RUN_FORMAT, SCORE_FORMAT = ("pfl-train", 2), ("pfl-score", 1)
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,24 @@ class Run:
     def scored_maps(self) -> int:
         return 1 if self.recipe.is_fixed else self.training.test_maps
 
-    def env(self, split: str) -> Any:
-        """The single env, or the shared lake, on one side of the split."""
+    def stack(self, split: str, listed: bool = True) -> Any:
+        """One side of the split, or the whole family where that is too small to have sides.
+
+        Only the training side keeps the lakes that were chosen for training, if `listed`.
+        """
+        recipe = self.recipe if listed and split == "train" else self.recipe.with_all_lakes()
+        return recipe.build(split if self.recipe.can_hold_out else None)
+
+    def env(self, split: str, listed: bool = True) -> Any:
+        """`stack` as the agents play it."""
         from pfl.shared_lake_v0 import parallel_env
 
-        stack = self.recipe.build(split)
-        if split == "test" and stack.has_wrapper_attr("set_maps"):
-            stack.get_wrapper_attr("set_maps")(None)  # or listed blueprints would be the test lakes
+        stack = self.stack(split, listed)
         return parallel_env(stack=stack, **self.game) if self.shared else stack
+
+    def observation_space(self) -> Any:
+        env = self.env("test")
+        return env.observation_space("agent_0") if self.shared else env.observation_space
 
     def record(self) -> dict[str, Any]:
         """The settings, which decide whether two runs are the same."""
@@ -50,3 +59,11 @@ class Run:
         libraries = () if self.training.learner else ("stable-baselines3",)
         made_with = provenance(self.code(), (*libraries, "torch"))
         return {"defaults": self.training.defaults, **made_with}
+
+
+def rule_names() -> list[str]:
+    """What `shared` may hold."""
+    from pfl.shared_lake_v0 import parallel_env
+
+    names = inspect.signature(parallel_env).parameters
+    return [name for name in names if name not in ("stack", "render_mode", "settings")]

@@ -1,19 +1,31 @@
-"""A trained policy's scores on the test split, beside the best and the dumbest."""
+"""A trained policy's scores, beside the best and the dumbest."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pfl.experiments.train._reports import write_csv
+from pfl._io.tables import write_csv
+from pfl.core.model.grid import Array
+from pfl.core.wrapped import world_of
+from pfl.experiments.train._pictures import draw_worst
 from pfl.experiments.train._run import Run
-from pfl.experiments.train._shared_scores import evaluate_shared
-from pfl.oracle import evaluate, game_scores
+from pfl.experiments.train._seeds import stream
+from pfl.experiments.train._shared_scores import evaluate_shared, shared_episodes
+from pfl.oracle import Evaluation, evaluate, game_scores
+
+_EPISODES_PER_LAKE, _FEWEST_ON_A_FIXED_MAP = 10, 1000  # where scores are sampled
+_MOST_TRAINING_LAKES = 10_000
 
 
-def single_scores(policy: Any, run: Run, out: Path) -> dict[str, Any]:
-    env, maps = run.env("test"), run.scored_maps
-    result = evaluate(policy, env, maps, episodes=10)
+def scores_on_test_lakes(policy: Any, run: Run, out: Path) -> dict[str, Any]:
+    """The means. With one agent, it also writes each lake's scores and draws the worst."""
+    if run.shared:
+        return _shared_scores(policy, run)
+    env, lakes = run.env("test"), range(run.scored_maps)
+    result = _evaluate(policy, run, env, lakes, _episodes(run, len(lakes)))
+    chance = _evaluate(lambda _: np.full(4, 0.25), run, env, lakes, _episodes(run, len(lakes)))
     columns = {
         "lake": result.map_index,
         "success": result.success,
@@ -21,16 +33,60 @@ def single_scores(policy: Any, run: Run, out: Path) -> dict[str, Any]:
         "return": result.returns,
         "best_return": result.best_return,
     }
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    write_csv(out / "lakes.csv", [dict(zip(columns, row, strict=True)) for row in rows])
-    chance = evaluate(lambda _: np.full(4, 0.25), env, maps, episodes=10)
-    return {**result.summary(), "random_success": float(chance.success.mean())}
+    cells = zip(*(column.tolist() for column in columns.values()), strict=True)
+    rows = [dict(zip(columns, row, strict=True)) for row in cells]
+    write_csv(out / "lakes.csv", rows)
+    draw_worst(out / "worst.png", policy, env, rows, result.exact)
+    beside = {
+        "best_name": "best with full knowledge",
+        "random_success": float(chance.success.mean()),
+    }
+    return result.summary() | beside
 
 
-def shared_scores(policy: Any, run: Run) -> dict[str, Any]:
-    env, maps = run.env("test"), run.training.test_maps
-    scores = evaluate_shared(policy, env, maps, solve=0)
+def scores_on_training_lakes(policy: Any, run: Run) -> dict[str, Any]:
+    """Where those are a finite set, each weighted as training draws it."""
+    if not (chosen := run.recipe.training_lakes(max(_MOST_TRAINING_LAKES, run.scored_maps))):
+        return {}
+    entries, weights = chosen
+    # A blueprint is asked for by its place in the list, which may be another entry's number.
+    numbers = {place: entry for place, entry in enumerate(entries) if isinstance(entry, int)}
+    blueprints = {place: place for place in range(len(entries)) if place not in numbers}
+    scores, episodes = np.zeros((2, len(entries))), _episodes(run, len(entries))
+    for listed, lakes in ((False, numbers), (True, blueprints)):
+        if lakes:
+            env = run.env("train", listed)
+            scores[:, list(lakes)] = per_lake(policy, run, env, list(lakes.values()), episodes)
+    success, returns = np.average(scores, axis=1, weights=weights).tolist()
+    return {"train_lakes": len(entries), "train_success": success, "train_returns": returns}
+
+
+def per_lake(policy: Any, run: Run, env: Any, lakes: Sequence[int], episodes: int) -> Array:
+    """(2, lake): the success and the return. `episodes` are per lake, where they are sampled."""
+    if not run.shared:
+        result = _evaluate(policy, run, env, lakes, episodes)
+        return np.stack([result.success, result.returns])
+    played = shared_episodes(policy, env, np.repeat(lakes, episodes), stream(run.seed, "scores"))
+    return np.reshape(played, (2, len(lakes), -1)).mean(axis=2)
+
+
+def _episodes(run: Run, lakes: int) -> int:
+    """Per lake, so that few lakes get as many episodes in all as the test lakes would."""
+    each = 1 if run.shared else _EPISODES_PER_LAKE
+    fewest = _FEWEST_ON_A_FIXED_MAP if run.recipe.is_fixed else each
+    return max(fewest, each * run.training.test_maps // lakes)
+
+
+def _evaluate(policy: Any, run: Run, env: Any, lakes: Sequence[int], episodes: int) -> Evaluation:
+    if world_of(env).stack.observes_hidden:  # all of a lake's episodes, as its fog lifts
+        episodes += -episodes % run.recipe.episodes_per_lake
+    return evaluate(policy, env, lakes, episodes=episodes, seed=stream(run.seed, "scores"))
+
+
+def _shared_scores(policy: Any, run: Run) -> dict[str, Any]:
+    env, maps, seed = run.env("test"), run.training.test_maps, stream(run.seed, "scores")
+    scores = evaluate_shared(policy, env, maps, seed, solve=0)
     for baseline in ("random", "expert"):
-        theirs = evaluate_shared(baseline, env, maps, solve=0)
+        theirs = evaluate_shared(baseline, env, maps, seed, solve=0)
         scores |= {f"{baseline}_{name}": theirs[name] for name in ("success", "returns")}
     return scores | game_scores({"": policy, "random_": "random", "expert_": "expert"}, env, maps)

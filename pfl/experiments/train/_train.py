@@ -4,21 +4,25 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pfl._io.atomic import write_json
+from pfl._io.migrations.experiments import RUN, SCORE
 from pfl._io.progress import ProgressBar
-from pfl._io.runs import read_versioned
+from pfl._io.runs import MANIFEST, check_can_go_on, read_versioned
+from pfl._io.tables import write_csv
 from pfl.core import checks
 from pfl.experiments._provenance import claimed
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
 from pfl.experiments.train import _own_learner
-from pfl.experiments.train._algorithms import ALGORITHMS, recorded_defaults
+from pfl.experiments.train._algorithms import ALGORITHMS, defaults_for
 from pfl.experiments.train._curriculum import checked_curriculum
-from pfl.experiments.train._reports import plot_curve, write_csv
-from pfl.experiments.train._run import RUN_FORMAT, SCORE_FORMAT, Run
-from pfl.experiments.train._scores import shared_scores, single_scores
+from pfl.experiments.train._held_out import standing
+from pfl.experiments.train._pictures import plot_curve
+from pfl.experiments.train._run import Run
+from pfl.experiments.train._scores import scores_on_test_lakes, scores_on_training_lakes
 from pfl.experiments.train._training import Training, with_policy
 
 
@@ -40,9 +44,12 @@ def train(
 ) -> dict[str, Any]:
     """Trains on the train split, and returns the score on the test split.
 
-    `out` gets `run.json` (the settings), `model.zip`, `curve.csv`, `curve.png`, `lakes.csv` and
-    `score.json`. A stopped run resumes from its last checkpoint; a finished one is only read.
-    Either is refused if your layers, or other code of yours that it used, have changed.
+    Where the settings allow too few terrains to hold any out, it uses all of them for both, and
+    the score's `held_out` is False. A finite set of training lakes is scored too.
+
+    `out` gets `run.json` (the settings), `model.zip`, `score.json`, and tables and pictures. A
+    stopped run resumes from its last checkpoint; a finished one is only read. Either is refused if
+    your layers, or other code of yours that it used, have changed.
 
     Args:
         out: A new folder, or that of the same run.
@@ -59,27 +66,26 @@ def train(
         policy: An SB3 policy class, or its name. By default, one that suits the observation.
         shared: Arguments of `shared_lake_v0`, such as `n_agents`, to train one policy for all.
         progress: Whether to show a progress bar.
-        curriculum: "uniform" (the default), "regret", "sampled-regret", or some of the `size`,
-            `replay` and `episodes` of a `RegretSampler` and the `every` of a `RegretCallback`.
-            Its updates go to `curriculum.csv`.
+        curriculum: "uniform" (the default), "learnability", "regret", either with "sampled-" in
+            front, or some of the `score`, `size`, `replay` and `episodes` of a `RegretSampler` and
+            the `every` of a `RegretCallback`. Its updates go to `curriculum.csv`.
     """
     out, hyperparameters = Path(out), with_policy(hyperparameters, policy)
-    defaults = recorded_defaults(out, RUN_FORMAT)
+    defaults = defaults_for(out, RUN)
     training = Training.checked(algorithm, steps, n_envs, test_maps, hyperparameters, defaults)
-    seed = checks.integer("seed", seed)
-    recipe = Recipe.for_learning(lake, layers)
-    curriculum = checked_curriculum(curriculum, recipe.build("train"), training.steps)
-    run = Run(recipe, training, seed, shared, curriculum)
-    check(run)
-    with claimed(out, RUN_FORMAT, run.record(), run.notes()):
+    run = Run(Recipe.for_learning(lake, layers), training, checks.integer("seed", seed), shared)
+    curriculum = checked_curriculum(curriculum, run.stack("train"), training.steps)
+    check(run := replace(run, curriculum=curriculum))
+    with claimed(out, RUN, run.record(), run.notes()):
         if (out / "score.json").exists():
-            return read_versioned(out / "score.json", *SCORE_FORMAT)
-        return perform(run, out, progress)
+            return read_versioned(out / "score.json", *SCORE)
+        check_can_go_on(out, *RUN)
+        return perform(run, out, out.resolve().name, progress)
 
 
 def load_model(out: str | os.PathLike[str]) -> Any:
     """The SB3 model of a finished run. Model files can run code: load only those you trust."""
-    settings = read_versioned(Path(out) / "run.json", *RUN_FORMAT)["settings"]
+    settings = read_versioned(Path(out) / MANIFEST, *RUN)["settings"]
     if settings.get("learner"):
         raise ValueError(f"{out} has no model: its policy came from {settings['learner']}")
     algorithm = checks.choice("algorithm", settings["algorithm"], tuple(ALGORITHMS))
@@ -98,42 +104,45 @@ def check(run: Run) -> None:
         untrained_model(run)
 
 
-def perform(run: Run, out: Path, progress: bool = False) -> dict[str, Any]:
-    """Trains and scores, and writes every file but `run.json`."""
+def perform(run: Run, out: Path, name: str, progress: bool = False) -> dict[str, Any]:
+    """Trains and scores, and writes every file but `run.json`. `name` is the run's in logs."""
     began, training, checkpoint = time.perf_counter(), run.training, out / "checkpoint.zip"
     with _sb3_logs_in(out), ProgressBar(training.label, training.steps, progress) as report:
         if training.learner is None:
-            from pfl.experiments.train._learning import learn, one_thread, save_model
+            from pfl.experiments.train._learning import learn, log_last, one_thread, save_model
 
             with one_thread():
-                model = learn(run, checkpoint, report)
+                model = learn(run, checkpoint, name, report)
                 save_model(model, out / "model.zip")
-                test = _scores(model, run, out)
-            curve, steps = model.pfl_curve, model.num_timesteps
+                score = _score(model, run, out, model.num_timesteps)
+            curve, tests = model.pfl_curve, [*model.pfl_test_curve, _last_point(score)]
+            log_last(model, tests[-1])
+            write_csv(out / "test_curve.csv", tests)
             if run.curriculum:
                 write_csv(out / "curriculum.csv", model.pfl_curriculum["history"])
         else:
             policy, curve, steps = _own_learner.learn(run, report)
+            _own_learner.save_policy(policy, out)
             with _own_learner.blamed_for_its_policy(run):
-                test = _scores(policy, run, out)
+                score = _score(policy, run, out, steps)
+            tests = [_last_point(score)]
     if curve:
         write_csv(out / "curve.csv", curve)
-        plot_curve(out / "curve.png", curve, training.label, test)
-    score = {
-        "format": SCORE_FORMAT[0],
-        "version": SCORE_FORMAT[1],
-        "split": None if run.recipe.is_fixed else "test",
-        **test,
-        "steps": steps,
-        "seconds": round(time.perf_counter() - began, 1),
-    }
+        plot_curve(out / "curve.png", curve, tests, training.label, score)
+    score["seconds"] = round(time.perf_counter() - began, 1)
     write_json(out / "score.json", score)
     checkpoint.unlink(missing_ok=True)
     return score
 
 
-def _scores(policy: Any, run: Run, out: Path) -> dict[str, Any]:
-    return shared_scores(policy, run) if run.shared else single_scores(policy, run, out)
+def _score(policy: Any, run: Run, out: Path, steps: int) -> dict[str, Any]:
+    scores = scores_on_test_lakes(policy, run, out) | scores_on_training_lakes(policy, run)
+    return {**SCORE.header(), **standing(run, run), **scores, "steps": steps}
+
+
+def _last_point(score: Mapping[str, Any]) -> dict[str, Any]:
+    where = {"steps": score["steps"], "lakes": score["lakes"]}
+    return where | {"return": score["returns"], "success": score["success"]}
 
 
 @contextmanager

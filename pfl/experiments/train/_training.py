@@ -5,17 +5,18 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pfl.core import checks
 from pfl.core.limits import MAX_ENVS, MAX_TEST_MAPS, MAX_TRAINING_STEPS
 from pfl.experiments._described import callables_in, described
-from pfl.experiments.train._algorithms import ALGORITHMS, DEFAULTS, NEWEST_DEFAULTS, batch_size_for
+from pfl.experiments.train._algorithms import ALGORITHMS, Defaults, batch_size_for
 
 Learner = Callable[..., Any]  # (make_env, seed, steps, **hyperparameters) -> a policy
 _LEARNER_FORM = "a function of (make_env, seed, steps) that returns a policy"
 _LEARNER_STEPS = 200_000
+_RECORDED = ("algorithm", "steps", "n_envs", "test_maps", "hyperparameters", "learner")
 _SET_BY_US = ("env", "seed", "device", "_init_setup_model")
 _SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf")
 # SB3 takes any number for these, and then fails obscurely or learns nothing.
@@ -32,7 +33,7 @@ class Training:
     n_envs: int | None
     test_maps: int
     hyperparameters: dict[str, Any]
-    defaults: int
+    defaults: Defaults  # that filled in what was not given
     learner: Learner | None = None
 
     @classmethod
@@ -43,10 +44,10 @@ class Training:
         n_envs: int | None = None,
         test_maps: int = 1000,
         hyperparameters: Mapping[str, Any] | None = None,
-        defaults: int = NEWEST_DEFAULTS,
+        defaults: Defaults | None = None,
         learner: Learner | None = None,
     ) -> Training:
-        """Fills in what is None from that edition of the defaults."""
+        """Fills in what is None from `defaults`, or else from today's."""
         given = dict(hyperparameters or {})
         test_maps = checks.integer("test_maps", test_maps, 1, MAX_TEST_MAPS)
         steps = None if steps is None else checks.integer("steps", steps, 1, MAX_TRAINING_STEPS)
@@ -54,10 +55,11 @@ class Training:
             if algorithm != "ppo" or n_envs is not None:
                 raise ValueError("algorithm and n_envs are SB3's, so leave them out with a learner")
             _check_learner(learner, given)
-            return cls(None, steps or _LEARNER_STEPS, None, test_maps, given, defaults, learner)
+            return cls(None, steps or _LEARNER_STEPS, None, test_maps, given, {}, learner)
 
         algorithm = _known(algorithm)
-        usual = DEFAULTS[defaults][algorithm]
+        recorded = (defaults or {}).get(algorithm, {})
+        usual = replace(ALGORITHMS[algorithm], **recorded)
         steps = steps or usual.steps
         n_envs = usual.envs_for(steps) if n_envs is None else n_envs
         n_envs = checks.integer("n_envs", n_envs, 1, MAX_ENVS)
@@ -65,15 +67,19 @@ class Training:
         _check_hyperparameters(algorithm, values)
         if values.get("batch_size", 0) is None:
             values["batch_size"] = batch_size_for(n_envs * values["n_steps"])
-        return cls(algorithm, steps, n_envs, test_maps, values, defaults)
+        return cls(algorithm, steps, n_envs, test_maps, values, {algorithm: recorded})
+
+    @classmethod
+    def from_record(cls, settings: Mapping[str, Any]) -> Training:
+        """Enough to score by. Classes and functions stand as their names."""
+        return cls(**{name: settings.get(name) for name in _RECORDED}, defaults={})  # type: ignore[arg-type]
 
     @property
     def label(self) -> str:
         return (self.algorithm or "").upper() or described(self.learner)
 
     def record(self) -> dict[str, Any]:
-        names = ("algorithm", "steps", "n_envs", "test_maps", "hyperparameters", "learner")
-        return {name: described(getattr(self, name)) for name in names}
+        return {name: described(getattr(self, name)) for name in _RECORDED}
 
     def code(self) -> dict[str, Any]:
         """What may hold a user's code, by the name that a message gives it."""

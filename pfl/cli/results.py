@@ -1,0 +1,76 @@
+"""Prints the scores of runs and studies."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.table import Table
+
+from pfl import experiments
+from pfl.cli.common import console
+
+Score = Mapping[str, Any]
+_RIVALS = {"random play": "random_", "solo expert": "expert_"}
+
+
+def print_score(score: Score, label: str) -> None:
+    """`label` names the policy."""
+    players = {label: "", **_RIVALS}
+    console.print(f"On {_where(score)} ({score['method']}):")
+    for name, prefix in {**players, experiments.name_of_best([score]): "best_"}.items():
+        if f"{prefix}success" in score:
+            returns = score.get(f"{prefix}returns", score.get(f"{prefix}return"))
+            _print_line(name, score[f"{prefix}success"], returns)
+    if reason := score.get("not_held_out_as"):
+        console.print(f"This score is not held out, as {reason}.")
+    _print_solved(score, players)
+    if "train_success" in score:
+        console.print(f"On {score['train_lakes']} of the lakes that it was trained on:")
+        _print_line(label, score["train_success"], score["train_returns"])
+
+
+def print_summary(summary: Sequence[Score]) -> None:
+    for rows in experiments.presented(summary).values():
+        table = Table(box=None, padding=(0, 2, 0, 0))
+        for header in rows[0]:
+            table.add_column(header, justify="right", overflow="fold")
+        table.columns[0].justify = "left"
+        for row in rows:
+            table.add_row(*row.values())
+        console.print(table, "")
+    if summary[0]["best_success"] is not None:
+        console.print(f"Best: the {experiments.name_of_best(summary)}")
+    if (seeds := summary[0]["seeds"]) > 1:
+        console.print(f"Intervals: 95%, over {seeds} seeds")
+    notes = [(row["method"], row) for row in summary]
+    notes += [("not held out", row) for row in summary if row["held_out"] is False]
+    for note in dict.fromkeys(note for note, _ in notes):
+        names = [row["variant"] for own, row in notes if own == note]
+        console.print(f"{'All scores' if len(names) == len(summary) else '; '.join(names)}: {note}")
+    for score in summary:
+        if count := score["unpaired_lakes"]:
+            console.print(f"{score['variant']}: {count} of the lakes have other terrain (unpaired)")
+
+
+def _where(score: Score) -> str:
+    if score.get("fixed_map", not score["split"]):
+        return "the fixed map"
+    return f"{score['lakes']} {'unseen' if score.get('held_out') else 'test'} lakes"
+
+
+def _print_line(name: str, success: float, returns: float | None) -> None:
+    paid = "" if returns is None else f", return {returns:.3f}"
+    console.print(f"  {name:<24} success {success:6.1%}{paid}")
+
+
+def _print_solved(score: Score, players: Mapping[str, str]) -> None:
+    """A shared lake's exact figures."""
+    if lakes := score.get("solved_lakes"):
+        is_fixed = _where(score) == "the fixed map"
+        console.print(f"On {'the fixed map' if is_fixed else f'{lakes} of them'} (exact):")
+        for label, prefix in players.items():
+            earned, gain = score[f"{prefix}exact_returns"], score[f"{prefix}exploitability"]
+            if earned is not None:
+                console.print(f"  {label:<14} return {earned:z.3f}, exploitability {gain:.3f}")
+        console.print(f"  {'team optimum':<14} return {score['team_optimum']:z.3f}")
+    if note := score.get("solved_note"):
+        console.print(f"Exact figures: {note}")

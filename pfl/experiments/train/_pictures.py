@@ -1,0 +1,81 @@
+"""The pictures of one run."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pfl._io.figures import BLUE, GREY, ORANGE, new_figure, plain, save_figure
+from pfl._io.tables import Rows
+from pfl.core.model.grid import Array
+from pfl.core.wrapped import core_of
+from pfl.experiments.train._players import new_players
+from pfl.oracle import draw_policy
+from pfl.rendering import to_rgb
+
+_WORST_LAKES, _LAKE_PIXELS = 6, 512
+
+
+def plot_curve(path: Path, curve: Rows, tests: Rows, title: str, score: Mapping[str, Any]) -> None:
+    figure = new_figure(6.4, 3.8)
+    axes = figure.subplots()
+    tested = "held-out lakes" if score["held_out"] else "test lakes, not held out"
+    for rows, label, style in (
+        (curve, "training episodes", {"color": BLUE}),
+        (tests, tested, {"color": ORANGE, "marker": "o"}),
+    ):
+        success = [100 * row["success"] for row in rows]
+        axes.plot([row["steps"] for row in rows], success, label=label, **style)
+    if "best_success" in score:
+        axes.axhline(100 * score["best_success"], color=GREY, ls="--", label=score["best_name"])
+    axes.set(xlabel="steps", ylabel="success (%)", ylim=(0, 104), title=plain(title))
+    axes.locator_params("x", nbins=5)
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.0f}")
+    axes.legend(frameon=False)
+    save_figure(figure, path)
+
+
+def draw_worst(path: Path, policy: Any, env: Any, lakes: Rows, exact: bool) -> None:
+    """The lakes of highest regret, with the policy's arrows if they tell all, or an episode."""
+    from PIL import Image
+
+    from pfl._io.pictures import contact_sheet, write_image
+
+    core, frames, captions = core_of(env), [], []
+    for row in sorted(lakes, key=lambda row: row["return"] - row["best_return"])[:_WORST_LAKES]:
+        options = None if core.world.fixed else {"map_index": row["lake"]}
+        seen, _ = env.reset(seed=0, options=options)
+        has_arrows = exact and core.world.modes == 1
+        frame = draw_policy(env, policy) if has_arrows else _play(policy, env, seen)
+        image = Image.fromarray(frame)
+        scale = _LAKE_PIXELS / max(image.size)
+        frames.append(np.array(image.resize([max(1, round(n * scale)) for n in image.size])))
+        regret = row["best_return"] - row["return"]
+        captions.append(f"Lake {row['lake']}: regret {regret:z.3f}, success {row['success']:.0%}")
+    write_image(path, contact_sheet(frames, captions))
+
+
+def _play(policy: Any, env: Any, seen: Any) -> Array:
+    """The current lake, with the way that the policy takes in one episode."""
+    core, over = core_of(env), False
+    scene, tiles = core.lake.scene(((core.s, None),)), [core.tile]
+    player = new_players(policy, env.observation_space, np.random.default_rng(0))()
+    while not over:
+        seen, _, terminated, truncated, _ = env.step(player(seen))
+        tiles.append(core.tile)
+        over = terminated or truncated
+    return _with_way(to_rgb(scene), scene.shape[1], tiles)
+
+
+def _with_way(frame: Array, width: int, tiles: Sequence[int]) -> Array:
+    from PIL import Image, ImageDraw
+
+    image, cell = Image.fromarray(frame), frame.shape[1] / width
+    # The way drifts across its tiles, so that a move that is made again shows again.
+    drift = np.linspace(0.3, 0.7, len(tiles))[:, None]
+    points = (np.stack(np.divmod(tiles, width)[::-1], axis=1) + drift) * cell  # (step, xy)
+    pen, radius = ImageDraw.Draw(image), cell / 7
+    pen.line(points.ravel().tolist(), ORANGE, max(1, round(cell / 16)), joint="curve")
+    pen.ellipse([*(points[-1] - radius), *(points[-1] + radius)], ORANGE, "white")
+    return np.array(image)
