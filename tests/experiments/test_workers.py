@@ -6,8 +6,6 @@ import shutil
 import subprocess
 import sys
 import time
-from types import SimpleNamespace
-from unittest import mock
 
 import psutil
 import pytest
@@ -15,8 +13,8 @@ import pytest
 pytest.importorskip("joblib")
 from examples.custom_layer import Wind
 from pfl.experiments.study import _workers
+from pfl.experiments.study._local_ray import private_environment
 from pfl.experiments.study._runs import StudyRuns
-from pfl.experiments.study._workers import private_environment
 from tests.experiments.studies import listening_addresses, study
 from tests.support import ROOT, command
 
@@ -86,7 +84,7 @@ def test_a_killed_study_leaves_no_process(tmp_path, request, backend, workers):
 
 
 def test_a_local_ray_cluster_gives_the_same_study_on_loopback(tmp_path, monkeypatch, private_ray):
-    addresses, store, home = [], StudyRuns.store, os.environ["HOME"]
+    addresses, store = [], StudyRuns.store
 
     def watching_store(*arguments):
         addresses.append(listening_addresses())
@@ -95,7 +93,6 @@ def test_a_local_ray_cluster_gives_the_same_study_on_loopback(tmp_path, monkeypa
     expected = study(tmp_path / "here", add=[Wind])
     monkeypatch.setattr(StudyRuns, "store", watching_store)
     assert study(tmp_path / "ray", add=[Wind], backend="ray") == expected
-    assert os.environ["HOME"] == home
     assert addresses[0] == {"127.0.0.1"}
 
 
@@ -116,9 +113,6 @@ def test_two_nodes_without_a_shared_folder_survive_the_death_of_one(tmp_path, pr
 
 def test_the_address_local_gets_the_private_cluster(monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "local")
-    # It has no `init`, so that no mistake can start a cluster here.
-    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(is_initialized=lambda: False))
-    monkeypatch.setattr(_workers, "_private_cluster", private := mock.MagicMock())
-    monkeypatch.setattr(_workers, "_on_the_cluster", iter)
-    assert list(_workers.with_ray([], 3, ())) == []
-    private.assert_called_once_with(3)
+    monkeypatch.setitem(sys.modules, "ray", None)  # so that no mistake can start one here
+    monkeypatch.setattr(_workers, "_on_a_local_cluster", lambda *_: iter(["private"]))
+    assert list(_workers.with_ray([], None, ())) == ["private"]

@@ -3,18 +3,17 @@
 import os
 import pickle
 import shutil
-import site
+import subprocess
 import sys
 import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
 import cloudpickle
 
@@ -46,55 +45,24 @@ def with_joblib(jobs: Sequence[Job], workers: int | None, modules: Iterable[Modu
 
 def with_ray(jobs: Sequence[Job], workers: int | None, modules: Iterable[ModuleType]) -> Results:
     """Uses the cluster that Ray is connected to, or that RAY_ADDRESS names, or a local one."""
+    packed, connected = _packed(jobs, modules), sys.modules.get("ray")
+    # To Ray, "local" means a new cluster with its own defaults, which are not private.
+    is_named = os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+    if not (is_named or (connected and connected.is_initialized())):
+        yield from _on_a_local_cluster(packed, workers)
+        return
     import ray
 
-    packed, address = _packed(jobs, modules), os.environ.get("RAY_ADDRESS", "")
+    if workers is not None:
+        raise ValueError("workers has no effect on a running Ray cluster, which uses all its CPUs")
     with ExitStack() as cleanup:
-        # To Ray, "local" means a new cluster with its own defaults, which are not private.
-        if not ray.is_initialized() and address in ("", "local"):
-            cleanup.enter_context(_private_cluster(workers))
-        elif workers is not None:
-            raise ValueError("workers has no effect on a running Ray cluster, which uses all CPUs")
-        elif not ray.is_initialized():
-            ray.init(address)
+        if not ray.is_initialized():
+            ray.init(os.environ["RAY_ADDRESS"])
             cleanup.callback(ray.shutdown)
-        yield from _on_the_cluster(packed)
+        yield from on_the_cluster(packed)
 
 
-def private_environment(home: Path) -> dict[str, str]:
-    """The variables that keep Ray to itself, given an empty folder to stand in for the home.
-
-    By default it listens on every interface. And even with usage statistics off, it asks the cloud
-    providers' metadata addresses where it is, unless it finds a cluster config in the home folder.
-    """
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    return {
-        "HOME": str(home),
-        "USERPROFILE": str(home),
-        "PYTHONUSERBASE": site.getuserbase(),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "",  # some heads report that the statistics are off
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: loopback only
-    }
-
-
-@contextmanager
-def _private_cluster(workers: int | None) -> Iterator[None]:
-    import ray
-
-    paths = os.pathsep.join(map(os.path.abspath, sys.path))
-    with (
-        tempfile.TemporaryDirectory() as home,
-        mock.patch.dict(os.environ, private_environment(Path(home)), PYTHONPATH=paths),
-        # This process read the variable for it on import. Should the name go, no cluster starts.
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        # Where it finds a TPU, Ray asks the metadata address about it.
-        ray.init("local", num_cpus=workers, resources={"TPU": 0}, include_dashboard=False),
-    ):
-        yield
-
-
-def _on_the_cluster(packed: Sequence[bytes]) -> Results:
+def on_the_cluster(packed: Sequence[bytes]) -> Results:
     """Ray runs a job again elsewhere if its node dies."""
     import ray
 
@@ -118,6 +86,23 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
 
 def _scratch_prefix() -> str:
     return f"pfl-run-{os.getpid()}-"
+
+
+def _on_a_local_cluster(packed: Sequence[bytes], workers: int | None) -> Results:
+    """The driver stops its cluster when its input closes, as it does even if we are killed."""
+    command = [sys.executable, "-m", "pfl.experiments.study._local_ray"]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) as driver:
+        assert driver.stdin is not None
+        assert driver.stdout is not None
+        try:
+            pickle.dump((packed, workers), driver.stdin)
+            driver.stdin.flush()
+            for _ in packed:
+                yield pickle.load(driver.stdout)
+        except (EOFError, BrokenPipeError):
+            raise RuntimeError("the local Ray cluster stopped; its message is above") from None
 
 
 def _packed(jobs: Sequence[Job], modules: Iterable[ModuleType]) -> list[bytes]:
