@@ -179,7 +179,7 @@ def compare(
     print_tables(scores, figures.verdict(result), figures.verdict_by_tier(result))
     console.print(f"Replay the tasks where they differ in {page}")
     if unpaired := result["unpaired"]:
-        complain("warning", f"{unpaired:,} episodes that only one side finished are left out")
+        complain("warning", f"{unpaired:,} episodes that only one side played are left out")
 
 
 def table(
@@ -195,7 +195,11 @@ def table(
     from pfl.llm import figures
 
     rows = figures.paper_rows(llm.table(runs, out, overwrite=force))
-    print_tables([list(rows[0]), *([cell or "" for cell in row.values()] for row in rows)])
+    columns = list(rows[0])
+    rest = columns.index("all") + 1
+    for names in (columns[:rest], ["run", *columns[rest:]]):  # Together they fit no terminal.
+        cells = [[row[name] or "" for name in names] for row in rows]
+        print_tables([names, *(line for line in cells if any(line[1:]))])
     console.print("Success in percent, with 95% intervals. Tokens and seconds are per episode.")
     if out is not None:
         console.print(f"Wrote {out / 'table'}.csv, .md, .tex, .png and .pdf")

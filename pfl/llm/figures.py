@@ -67,6 +67,7 @@ def verdict(comparison: Summary) -> Table:
     return [
         ["", "B against A"],
         ["paired episodes", f"{comparison['pairs']:,}, of {comparison['tasks']:,} tasks"],
+        ["pairs with an error", f"{comparison['errors']:,}"],
         ["only A won", f"{comparison['only_a']:,}"],
         ["only B won", f"{comparison['only_b']:,}"],
         ["B minus A", _points(comparison)],
@@ -99,7 +100,7 @@ def paper_rows(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
         rate, low, high = (share is not None and f"{100 * share:.1f}" for share in (value, *ends))
         if not rate:
             return Formatted(f"{low} to {high}")
-        return Formatted(f"{rate} [{low}, {high}]" if low else rate)
+        return Formatted(f"{rate} ({low}, {high})" if low else rate)
 
     columns = [name for name in lines[0] if not name.endswith(("_low", "_high"))]
     filled = [name for name in columns if any(cell(line, name) for line in lines)]
@@ -117,6 +118,11 @@ def success(part: Summary, interval: bool = True) -> str:
     return percent(part["success_rate"])
 
 
+def passes(summary: Summary) -> dict[str, float]:
+    """pass@k, once no error leaves it open."""
+    return {} if summary["errors"] else summary["pass_at_k"]
+
+
 def name_of(recorded: Mapping[str, Any]) -> str:
     return str(recorded["agent"].get("model") or recorded["agent"]["name"])
 
@@ -126,19 +132,24 @@ def percent(rate: float | None) -> str:
 
 
 def _points(part: Summary) -> str:
+    if part["errors"]:
+        low, high = part["difference_range"]
+        return f"{100 * low:+.1f} to {100 * high:+.1f} points, left open by errors"
     points = (100 * share for share in (part["difference"], *part["difference_interval"]))
     return "{:+.1f} points ({:+.1f} to {:+.1f})".format(*points)
 
 
 def _p_value(part: Summary) -> str:
+    if part["errors"]:
+        return "n/a"
     return f"{part['p_value']:.3g}" if part["p_value"] > 1e-100 else "below 1e-100"
 
 
 def _scores(summary: Summary) -> dict[str, str]:
-    tries, tokens = summary["pass_at_k"], summary["tokens_per_episode"] or {}
+    tries, tokens = passes(summary), summary["tokens_per_episode"] or {}
     return {
         "episodes": f"{summary['episodes']:,}",
-        "errors": f"{summary['errors']:,}",
+        **({"errors": f"{summary['errors']:,}"} if summary["errors"] else {}),
         "success_rate": success(summary),
         **dict(zip(_YARDSTICKS, _yardsticks(summary), strict=True)),
         **{f"pass@{k}": percent(rate) for k, rate in tries.items() if len(tries) > 1},

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from scipy.stats import binomtest
 
@@ -34,6 +36,20 @@ def test_the_command_agrees_with_mcnemar_and_replays_the_differences(llm, tmp_pa
     assert sorted(shown) == sorted([*differing] * 2) != []
     assert "comparison-2.html" in llm("compare", a, a)[1]
     assert "already exists" in llm("compare", a, b, "--out", "comparison.html")[1]
+
+
+def test_errors_leave_the_difference_open(llm, tasks, tmp_path):
+    calls = itertools.count()
+
+    async def fails_once(messages):
+        return "No" if next(calls) else 1 / 0
+
+    evaluate(tasks[:4], "expert", tmp_path / "a")
+    evaluate(tasks[:4], fails_once, tmp_path / "b")
+    result = compare(tmp_path / "a", tmp_path / "b")
+    assert (result["errors"], result["difference_range"]) == (1, [-1, -0.75])
+    printed = llm("compare", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "page.html")[1]
+    assert "-100.0 to -75.0 points, left open" in printed
 
 
 def test_what_cannot_be_compared(tasks, tmp_path):

@@ -16,6 +16,7 @@ from pfl.llm.evaluation._statistics import paired_interval, sign_flip_test
 from pfl.llm.evaluation._summary import summarize
 
 Folder = str | os.PathLike[str]
+Pairs = dict[Key, tuple[int | None, int | None]]  # the attempts that A and B won; None for an error
 
 
 def compare(
@@ -30,9 +31,10 @@ def compare(
 
     Returns:
         `difference` (B's success rate minus A's) with its 95% `difference_interval`, the
-        two-sided exact `p_value`, the counts `tasks`, `pairs`, `only_a` and `only_b`, all of those
-        for each tier as `by_tier`, the count `unpaired`, the settings' `changes` in words, and the
-        paired episodes' summaries as `a` and `b`.
+        `difference_range` that pairs with `errors` leave open, the two-sided exact `p_value`, the
+        counts `tasks`, `pairs`, `only_a` and `only_b`, and all of those for each tier as `by_tier`.
+        Also the count `unpaired`, the settings' `changes` in words, and the paired episodes'
+        summaries as `a` and `b`.
     """
     if page is not None:
         check_free(Path(page), overwrite, "--force (overwrite=True in Python)")
@@ -41,11 +43,11 @@ def compare(
     check_same_tasks([a, b], manifests)
     settings = [manifest["settings"] for manifest in manifests]
     won_a, won_b = (
-        {key_of(row): sum(row["attempts"]) for row in run.episodes() if not failed(row)}
+        {key_of(row): None if failed(row) else sum(row["attempts"]) for row in run.episodes()}
         for run in runs
     )
-    gains = {key: won_b[key] - won_a[key] for key in sorted(won_a.keys() & won_b.keys())}
-    if not gains:
+    pairs = {key: (won_a[key], won_b[key]) for key in sorted(won_a.keys() & won_b.keys())}
+    if not (gains := _gains(pairs)):
         raise ValueError(f"{a} and {b} have no finished episode in common")
     summaries = {side: summarize(_paired(run, gains)) for side, run in zip("ab", runs, strict=True)}
     tiers = {key_of(row): row["tier"] for row in runs[0].episodes()}
@@ -57,10 +59,10 @@ def compare(
     ]
     shared = settings[0].keys() & settings[1].keys()
     comparison = {
-        **_difference(gains, attempts),
-        "unpaired": len(won_a) + len(won_b) - 2 * len(gains),
+        **_difference(pairs, attempts),
+        "unpaired": len(won_a.keys() ^ won_b.keys()),
         "by_tier": {
-            tier: _difference({key: gains[key] for key in gains if tiers[key] == tier}, attempts)
+            tier: _difference({key: pairs[key] for key in pairs if tiers[key] == tier}, attempts)
             for tier in summaries["a"]["by_tier"]
         },
         "changes": changes(*({name: own[name] for name in shared} for own in settings)) + older,
@@ -81,8 +83,14 @@ def check_same_tasks(folders: list[Folder], manifests: list[dict[str, Any]]) -> 
             raise ValueError(f"{both} played different tasks: their trial_episodes differ")
 
 
-def _difference(gains: dict[Key, int], attempts: int) -> dict[str, Any]:
-    """From how many more attempts B won than A, in each pair of episodes."""
+def _gains(pairs: Pairs) -> dict[Key, int]:
+    return {key: b - a for key, (a, b) in pairs.items() if a is not None and b is not None}
+
+
+def _difference(pairs: Pairs, attempts: int) -> dict[str, Any]:
+    gains = _gains(pairs)
+    least = sum((b or 0) - (attempts if a is None else a) for a, b in pairs.values())
+    most = sum((attempts if b is None else b) - (a or 0) for a, b in pairs.values())
     by_task, tries = Counter[int](), Counter[int]()
     for (task, _), gain in gains.items():
         by_task[task] += gain
@@ -90,10 +98,12 @@ def _difference(gains: dict[Key, int], attempts: int) -> dict[str, Any]:
     return {
         "tasks": len(tries),
         "pairs": len(gains),
+        "errors": len(pairs) - len(gains),
         "only_a": sum(gain < 0 for gain in gains.values()),
         "only_b": sum(gain > 0 for gain in gains.values()),
         "difference": sum(gains.values()) / tries.total(),
         "difference_interval": paired_interval(list(by_task.values()), list(tries.values())),
+        "difference_range": [total / (attempts * len(pairs)) for total in (least, most)],
         "p_value": sign_flip_test(by_task.values()),
     }
 

@@ -66,7 +66,7 @@ def table(
     lines = [
         {"run": name if names.count(name) == 1 else f"{name} ({run.folder})"}
         | _scores(run.summary, tiers)
-        | {f"pass@{k}": run.summary["pass_at_k"].get(str(k)) for k in tries}
+        | {f"pass@{k}": figures.passes(run.summary).get(str(k)) for k in tries}
         | _spending(run)
         | {"note": _note(run, task_count)}
         for name, run in zip(names, runs, strict=True)

@@ -22,16 +22,16 @@ _STYLES = {
 
 
 def draw(path: Path, runs: Lines, yardsticks: Lines, tiers: list[str]) -> None:
-    """A run with errors has no bar, only the range that they leave open."""
+    """Where errors remain, the bar counts them as lost, and the line reaches to all of them won."""
     figure = new_figure(max(6.4, 1 + 0.25 * len(tiers) * len(runs)), 3.6 + 0.12 * len(runs))
     axes, centres, width = figure.subplots(), np.arange(len(tiers)), _GROUP_WIDTH / len(runs)
     keys = []
     for number, run in enumerate(runs):
         places = centres + width * (number - (len(runs) - 1) / 2)
         label = plain(run["run"]) + (f" ({run['note'].partition(':')[0]})" if run["note"] else "")
-        keys.append(axes.bar(places, _percents(run, tiers), 0.9 * width, label=label))
-        ends = (_percents(run, [f"{tier}_{end}" for tier in tiers]) for end in ("low", "high"))
-        axes.vlines(places, *ends, color="black", linewidth=1)
+        low, high = (_percents(run, [f"{tier}_{end}" for tier in tiers]) for end in ("low", "high"))
+        keys.append(axes.bar(places, np.fmax(_percents(run, tiers), low), 0.9 * width, label=label))
+        axes.vlines(places, low, high, color="black", linewidth=1)
     sides = centres - _GROUP_WIDTH / 2, centres + _GROUP_WIDTH / 2
     for line in yardsticks:
         color, style = _STYLES[line["run"]]
