@@ -45,10 +45,10 @@ def train(
     ] = None,
     tasks: Annotated[
         Path | None,
-        typer.Option(help="A folder from `pfl llm tasks`, or a file. By default 3×3 lakes."),
+        typer.Option(help="A folder from `pfl llm tasks`, or a file. By default 4×4 lakes."),
     ] = None,
     size: SizeOption = None,
-    steps: Annotated[int | None, typer.Option(help="GRPO updates.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Updates from the model's own play.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Tasks per update and process.")] = None,
     group_size: Annotated[int | None, typer.Option(help="Episodes per task.")] = None,
     lora_rank: Annotated[int | None, typer.Option(help="16 by default.")] = None,
@@ -56,6 +56,13 @@ def train(
     q_star_weight: Annotated[
         float | None,
         typer.Option(help="Of the dense signal from exact Q*. 1 by default; 0 for rewards alone."),
+    ] = None,
+    method: Annotated[
+        str | None,
+        typer.Option(
+            help="q_star (the default), value_fitting (the default with --q-star-weight 0) or "
+            "grpo. The last two learn from rewards alone."
+        ),
     ] = None,
     warm_start: Annotated[
         bool, typer.Option("--warm-start", help="First fine-tune on the expert's moves.")
@@ -85,7 +92,7 @@ def train(
     text: TextOption = None,
     system_prompt: SystemPromptOption = None,
 ) -> None:
-    """Train a chat model with multi-turn GRPO and LoRA."""
+    """Train a chat model with LoRA, from exact Q* or from rewards alone."""
     from pfl.llm import training
 
     quiet_libraries()
@@ -99,6 +106,7 @@ def train(
         lora_rank=lora_rank,
         learning_rate=learning_rate,
         q_star_weight=q_star_weight,
+        method=method,
         warm_start_steps=warm_start_steps,
         engine=engine,
         constrained=constrained,

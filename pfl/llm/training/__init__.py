@@ -1,4 +1,4 @@
-"""Training a Hugging Face chat model on the text lake, with multi-turn GRPO and LoRA."""
+"""Training a Hugging Face chat model on the text lake, with LoRA."""
 
 from pfl._io.extras import require
 

@@ -21,7 +21,7 @@ class Chat:
 
     Args:
         opens_answer: Whether a prompt goes on to where the template puts an answer's first word,
-            such as past gpt-oss's channel or an empty thought. Version 1 runs stopped short.
+            such as past gpt-oss's channel or an empty thought. A model's card can say no.
 
     Attributes:
         after_answer: What the template closes an answer with.

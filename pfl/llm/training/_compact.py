@@ -1,9 +1,8 @@
-"""GRPO turn by turn, for replies constrained to the four directions.
+"""Training turn by turn, for replies constrained to the four directions.
 
-A group is all the replies that one prompt got during a step, in whichever episode or turn. The
-model runs once per distinct prompt, and that pass serves both the rollouts and the gradient. So
-a step costs about as much as its tasks have tiles, however many episodes are played.
-With `q_star_weight`, each prompt's four logits are also fitted to its exact Q*.
+A step pools the moves that each prompt got, in whichever episode or turn. The model runs once per
+distinct prompt, and that pass serves both the rollouts and the gradient. So a step costs about as
+much as its tasks have tiles, however many episodes are played.
 """
 
 import random
@@ -19,15 +18,23 @@ from pfl.llm.tasks._task import Task
 from pfl.llm.text._lake import TextLake
 from pfl.llm.training._chat import Conversation, conversation_of
 from pfl.llm.training._lanes import Play, play_all
+from pfl.llm.training._losses import (
+    MOVE,
+    NO_PROMPT,
+    backed_up_values,
+    grpo_loss,
+    regret_loss,
+    regrets_of,
+    value_loss,
+)
 from pfl.llm.training._policy import Policy
 from pfl.llm.training._run import Run, outcome_figures
 
 _LANES = 8  # envs per task: more make fewer and larger calls to the model
-_HOLE_GAP = 4.0  # the logits asked for between the best move and one that is worth nothing
-_TIE = 1e-6
+_LEAST_SWEEPS = 12
 
 
-def grpo_loss(run: Run, step: int) -> tuple[torch.Tensor, dict[str, float]]:
+def compact_loss(run: Run, step: int) -> tuple[torch.Tensor, dict[str, float]]:
     config, generator = run.config, run.generator(step)
     groups = [
         [Play(task, seed) for seed in generator.integers(2**31, size=config.group_size).tolist()]
@@ -37,59 +44,29 @@ def grpo_loss(run: Run, step: int) -> tuple[torch.Tensor, dict[str, float]]:
     play_all(groups, config.text, sampler.respond, _LANES)
 
     plays = [play for group in groups for play in group]
-    visits = [visit for play in plays for visit in sampler.visits[play]]
-    returns = [value for play in plays for value in play.returns(config.discount)]
     log_probs = torch.cat(sampler.log_probs)
-    prompts, actions, states = np.array(visits).T
-    weights = advantage_weights(prompts, actions, np.array(returns))
-    gain = (torch.from_numpy(weights).to(log_probs) * log_probs).sum(dim=1).mean()
     entropy = -(log_probs.exp() * log_probs).sum(dim=1).mean()
     figures = outcome_figures(plays) | {"entropy": entropy.item(), "prompts": len(log_probs)}
-    loss = -gain - config.entropy_bonus * entropy
-    if config.q_star_weight:
-        solved = {task: _regrets(env, config.discount) for task, env in sampler.envs.items()}
-        tasks = [play.task for play in plays for _ in sampler.visits[play]]
-        # One prompt can stand for several states, as under fog.
-        regrets = np.zeros(log_probs.shape)
-        np.add.at(regrets, prompts, [solved[t][s] for t, s in zip(tasks, states, strict=True)])
-        regrets /= np.bincount(prompts)[:, None]
-        dense = q_star_loss(log_probs, torch.from_numpy(regrets).to(log_probs))
+    if config.method == "value_fitting":
+        sweeps = max(_LEAST_SWEEPS, *(len(play.rewards) for play in plays))
+        values = backed_up_values(sampler.moves(plays), len(log_probs), config.discount, sweeps)
+        loss = value_loss(log_probs, values)
+    else:
+        prompts, actions, _ = np.array([v for play in plays for v in sampler.visits[play]]).T
+        returns = [value for play in plays for value in play.returns(config.discount)]
+        loss = grpo_loss(log_probs, prompts, actions, np.array(returns))
+    loss = loss - config.entropy_bonus * entropy
+    if config.method == "q_star":
+        dense = regret_loss(log_probs, sampler.exact_regrets(plays, config.discount)).mean()
         loss, figures["q_star_loss"] = loss + config.q_star_weight * dense, dense.item()
     return loss, figures
 
 
-def q_star_loss(log_probs: torch.Tensor, regrets: torch.Tensor) -> torch.Tensor:
-    """Asks for any of the best moves, and for logits that fall in step with regret.
-
-    Both are (prompt, action). The second part makes every hole beside the player a lesson, also
-    one that the policy would not have walked into.
-    """
-    worse = regrets > regrets.amin(dim=1, keepdim=True) + _TIE
-    surprise = -log_probs.masked_fill(worse, -torch.inf).logsumexp(dim=1)
-    misfit = (log_probs + _HOLE_GAP * regrets).var(dim=1, correction=0)
-    return (surprise + misfit).mean()
-
-
-def _regrets(env: TextLake, discount: float) -> Array:
-    """(state, the agent's action): the share of the state's worth that a move gives up, 0 to 1."""
+def exact_regrets(env: TextLake, discount: float) -> Array:
+    """(state, the agent's action), by Q*."""
     core = core_of(env)
     (q,) = core.lake.tables.by_agent_action(core.compute_q_table(gamma=discount)[None])
-    best = q.max(axis=1, keepdims=True)
-    worth = np.maximum(np.abs(best), np.ptp(q, axis=1, keepdims=True))
-    return (best - q) / np.where(worth > 0, worth, 1)
-
-
-def advantage_weights(prompts: Array, actions: Array, returns: Array) -> Array:
-    """(prompt, action): the replies' advantages over their group, summed, over the group's size.
-
-    They are not divided by the group's deviation (as in Dr. GRPO): that inflates the last small
-    differences until no entropy bonus can stop the policy from freezing.
-    """
-    sizes = np.bincount(prompts)
-    advantages = returns - (np.bincount(prompts, returns) / sizes)[prompts]
-    weights = np.zeros((len(sizes), len(ACTION_NAMES)))
-    np.add.at(weights, (prompts, actions), advantages / sizes[prompts])
-    return weights
+    return regrets_of(q)
 
 
 class _Sampler:
@@ -110,6 +87,25 @@ class _Sampler:
             self._draw(play, env, talk) if talk in self._known else None
             for (play, env), talk in zip(waiting, asked, strict=True)
         ]
+
+    def moves(self, plays: Sequence[Play]) -> Array:
+        """All but those on which time ran out, since no prompt shows where they led."""
+        rows = []
+        for play in plays:
+            prompts, actions, _ = zip(*self.visits[play], strict=True)
+            made = list(zip(prompts, actions, play.rewards, (*prompts[1:], NO_PROMPT), strict=True))
+            rows += made[:-1] if play.timed_out else made
+        return np.array(rows, MOVE)
+
+    def exact_regrets(self, plays: Sequence[Play], discount: float) -> Array:
+        """(prompt, action), averaged over the states that a prompt stood for, as under fog."""
+        solved = {task: exact_regrets(env, discount) for task, env in self.envs.items()}
+        totals, visits = np.zeros((len(self._known), len(ACTION_NAMES))), np.zeros(len(self._known))
+        for play in plays:
+            for prompt, _, state in self.visits[play]:
+                totals[prompt] += solved[play.task][state]
+                visits[prompt] += 1
+        return totals / visits[:, None]
 
     def _score(self, conversations: list[Conversation]) -> None:
         policy = self._policy

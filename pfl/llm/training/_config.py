@@ -7,51 +7,49 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pfl.core import checks
-from pfl.llm._limits import MAX_TASKS
+from pfl.llm._limits import MAX_SEED, MAX_TASKS
 from pfl.llm.text._lake import checked_options
 
 TINY = "tiny"
+METHODS = ("q_star", "value_fitting", "grpo")
 
-# A CPU pays for every token, and GRPO learns the rules from rewards anyway. Without the turns
-# left and the history, all visits to a tile are one prompt, which is computed once.
+# A CPU pays for every token, and training teaches the rules anyway. Without the turns left and
+# the history, all visits to a tile are one prompt, which is computed once.
 _CONSTRAINED_TEXT = {
     "system_prompt": "Move P to G. Avoid O.",
     "reply_format": "word",
     "status": False,
 }
 _FREE_TEXT = {"examples": 2}
-# Many tasks with few episodes each: Q* needs no repeats, and new boards teach more than old ones.
-_COMPACT = {
-    "steps": 200,
-    "batch_size": 6,
-    "group_size": 3,
-    "learning_rate": 2e-3,
-    "q_star_weight": 1.0,
-    "optimizer": "muon",
+# Q* needs no repeats. Rewards do: only a prompt at which several moves were tried teaches. For
+# any model but tiny, episodes cost next to nothing beside their distinct prompts.
+_BY_METHOD: dict[str, dict[str, Any]] = {
+    "q_star": {"batch_size": 6, "group_size": 3, "q_star_weight": 1.0},
+    "value_fitting": {"batch_size": 5, "group_size": 48},
+    "grpo": {"batch_size": 5, "group_size": 48, "entropy_bonus": 0.15},
 }
-_COMPACT_TINY = _COMPACT | {"steps": 500, "batch_size": 8, "learning_rate": 6e-3}
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """What to train, and how. A None takes a default that suits the model and the engine.
+    """What to train, and how. A None takes a default that suits the model and the method.
 
     Attributes:
         model: A Hugging Face chat model's name or folder, an earlier run's folder, or "tiny".
         tasks: A folder with train and test files, or one task file. By default, tasks are made.
-        lake: `make_tasks`'s arguments for those. The size is 3 unless it is set.
+        lake: `make_tasks`'s arguments for those. The size is 4 unless it is set.
         engine: "compact" is a per-turn loop that computes each distinct prompt once. "trl" is
             TRL's `GRPOTrainer`. "auto" is the first for constrained replies without `trl` options.
         constrained: Whether a reply is drawn from the four directions, or is free text.
         max_new_tokens: The length of a free reply.
-        steps: GRPO updates.
+        steps: Updates from the model's own play.
         warm_start_steps: Updates on the expert's moves, before those.
         batch_size: Tasks per update and process.
         group_size: Episodes per task.
         discount: Per turn, on the returns that are compared. Below 1 it favours short paths.
         entropy_bonus: The weight of the replies' entropy in the objective.
-        eval_size: Held-out tasks, at most.
-        eval_every: Updates between held-out evaluations.
+        eval_size: Held-out tasks, at most. 300 by default.
+        eval_every: Updates between held-out evaluations. 100 by default.
         dtype: "float32", "bfloat16", or "auto": bfloat16 where the device has it, except for tiny.
         report_to: Any of "tensorboard", "wandb" and "swanlab".
         text: `TextLake`'s options, over the defaults for training.
@@ -59,6 +57,9 @@ class TrainConfig:
         q_star_weight: The weight of the dense signal, which fits each move's logit to its exact
             Q*. With 0, rewards alone teach. For the compact engine, where it is 1 by default.
         optimizer: "adamw", or "muon", the compact engine's default.
+        method: "q_star" is GRPO with the dense signal. From rewards alone, "value_fitting" fits
+            the logits to values backed up through the moves played, and "grpo" is plain GRPO.
+            By default the first, or the second if `q_star_weight` is 0. TRL runs only the third.
     """
 
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -76,8 +77,8 @@ class TrainConfig:
     discount: float = 0.8
     entropy_bonus: float | None = None
     seed: int = 0
-    eval_size: int = 100
-    eval_every: int = 50
+    eval_size: int | None = None
+    eval_every: int | None = None
     checkpoint_every: int = 10
     dtype: str = "auto"
     report_to: Sequence[str] = ()
@@ -85,14 +86,16 @@ class TrainConfig:
     trl: Mapping[str, Any] = field(default_factory=dict)
     q_star_weight: float | None = None
     optimizer: str | None = None
+    method: str | None = None
 
     def __post_init__(self) -> None:
         checks.choice("engine", self.engine, ("auto", "compact", "trl"))
         checks.choice("dtype", self.dtype, ("auto", "float32", "bfloat16"))
         checks.choice("optimizer", self.optimizer, (None, "adamw", "muon"))
+        checks.choice("method", self.method, (None, *METHODS))
         checks.flag("constrained", self.constrained)
         checks.discount("discount", self.discount)
-        checks.integer("seed", self.seed, 0, 2**32 - 1)
+        checks.integer("seed", self.seed, 0, MAX_SEED)
         for name, limits in _LIMITS.items():
             if getattr(self, name) is not None:
                 checks.integer(name, getattr(self, name), *limits)
@@ -124,41 +127,76 @@ _LIMITS = {
     "checkpoint_every": (1, 2**20),
 }
 
-# What version 1 had no setting for, and so did not record.
-IMPLIED_BY_VERSION_1 = {"q_star_weight": 0.0, "optimizer": "adamw"}
 
-
-def resolved(config: TrainConfig, version: int) -> Any:
-    """`config` with that version's defaults filled in, and so with no None among its numbers."""
+def defaults_for(config: TrainConfig, kept: Mapping[str, Any]) -> dict[str, Any]:
+    """A value for each setting that `config` leaves open. Those that a folder has `kept` win."""
     engine = config.engine
     if engine == "auto":
-        engine = "compact" if config.constrained and not config.trl else "trl"
+        engine = kept.get("engine", "compact" if config.constrained and not config.trl else "trl")
     tiny, compact = config.model == TINY, engine == "compact"
-    if compact and (config.trl or not config.constrained):
-        raise ValueError("free replies and trl options need engine='trl'")
-    if not compact and (config.q_star_weight or config.optimizer == "muon"):
-        name = "q_star_weight" if config.q_star_weight else "optimizer='muon'"
-        raise ValueError(f"{name} needs engine='compact', and so constrained replies")
+    best_method = "value_fitting" if config.q_star_weight == 0 else "q_star"
+    method = config.method or (best_method if compact else "grpo")
+    text = dict(_CONSTRAINED_TEXT if config.constrained else _FREE_TEXT)
     defaults: dict[str, Any] = {
-        "steps": 300 if tiny else 250,
-        "batch_size": 8 if tiny else 4,
-        "group_size": (16 if tiny else 64) if compact else 8,
-        "learning_rate": 4e-3 if tiny else 3e-4 if config.constrained else 2e-5,
+        "method": method,
+        "q_star_weight": 0.0,
         "entropy_bonus": 0.06 if config.constrained else 0.0,
-        **IMPLIED_BY_VERSION_1,
+        "eval_size": 300,
+        "eval_every": 100,
     }
-    text = {**(_CONSTRAINED_TEXT if config.constrained else _FREE_TEXT), "history": None}
     if compact:
-        text["history"] = 0
-    if compact and version > 1:
-        defaults |= _COMPACT_TINY if tiny else _COMPACT
-        text["view"] = "tight"
-    unset = {name: value for name, value in defaults.items() if getattr(config, name) is None}
-    full: Any = replace(config, engine=engine, text=_text_options(config, text), **unset)
+        defaults |= _BY_METHOD[method] | {
+            "steps": 500 if tiny else 200,
+            "learning_rate": 6e-3 if tiny else 2e-3,
+            "optimizer": "muon",
+            "text": text | {"history": 0, "view": "tight"},
+        }
+        if tiny:
+            defaults |= {"batch_size": 8, "group_size": 3 if method == "q_star" else 16}
+    else:
+        defaults |= {
+            "steps": 300 if tiny else 250,
+            "batch_size": 8 if tiny else 4,
+            "group_size": 8,
+            "learning_rate": 4e-3 if tiny else 3e-4 if config.constrained else 2e-5,
+            "optimizer": "adamw",
+            "text": text | {"history": None},
+        }
+    return {"engine": engine} | {
+        name: kept.get(name, value)
+        for name, value in defaults.items()
+        if name == "text" or getattr(config, name) is None
+    }
+
+
+def resolved(config: TrainConfig, defaults: Mapping[str, Any]) -> Any:
+    """`config` with its `defaults_for` filled in, and so with no None among its settings."""
+    filled = {**defaults, "text": _text_options(config, defaults["text"])}
+    full: Any = replace(config, **filled)
+    if full.engine == "compact" and (full.trl or not full.constrained):
+        raise ValueError("free replies and trl options need engine='trl'")
+    compact_only = {
+        "q_star_weight": full.q_star_weight,
+        f"method={full.method!r}": full.method != "grpo",
+        "optimizer='muon'": full.optimizer == "muon",
+    }
+    for name, is_asked in compact_only.items():
+        if is_asked and full.engine != "compact":
+            raise ValueError(f"{name} needs engine='compact', and so constrained replies")
+    if bool(full.q_star_weight) != (full.method == "q_star"):
+        raise ValueError(
+            f"method={full.method!r} does not go with q_star_weight={full.q_star_weight}: "
+            "'q_star' needs a weight above 0, and the others learn from rewards alone"
+        )
     check_episodes("batch_size times group_size", full.batch_size * full.group_size)
     if config.constrained and config.max_new_tokens != TrainConfig.max_new_tokens:
         warnings.warn("max_new_tokens has no effect unless constrained=False", stacklevel=3)
     return full
+
+
+def short_seed(seed: int) -> int:
+    """Folds a seed into the 32 bits that transformers takes, and that torch reads on a CPU."""
+    return (seed + (seed >> 32) * 0x9E3779B1) % 2**32
 
 
 def check_episodes(name: str, episodes: int) -> None:

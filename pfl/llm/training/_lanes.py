@@ -17,6 +17,7 @@ class Play:
     seed: int
     rewards: list[float] = field(default_factory=list)
     won: bool = False
+    timed_out: bool = False
 
     def returns(self, discount: float) -> list[float]:
         """For each turn, the discounted reward from there on."""
@@ -58,7 +59,7 @@ class _Lane:
         play = self.plays[-1]
         play.rewards.append(reward)
         if terminated or truncated:
-            play.won = info["won"]
+            play.won, play.timed_out = info["won"], truncated
             self.plays.pop()
             if self.plays:
                 if "?" in self.env.first_grid:  # What one episode uncovers stays uncovered.

@@ -11,6 +11,7 @@ from pfl.core import checks
 from pfl.llm.text._episode import AgentUnavailableError
 from pfl.llm.text._lake import Message
 from pfl.llm.training._chat import conversation_of
+from pfl.llm.training._config import short_seed
 from pfl.llm.training._models import chosen_dtype, load_model, read_card, trained_folder
 from pfl.llm.training._packing import Tokens
 from pfl.llm.training._policy import Policy
@@ -18,6 +19,8 @@ from pfl.llm.training._policy import Policy
 
 class LocalAgent:
     """A trained run, or any Hugging Face chat model, with no server. Waiting calls are batched.
+
+    A conversation that outgrows the model's context raises `ContextOverflowError`, and so is lost.
 
     Args:
         model: A run's folder, or a model's name or folder.
@@ -61,20 +64,21 @@ class LocalAgent:
             tokenizer,
             constrained=card.get("constrained", False),
             max_new_tokens=max_new_tokens,
-            opens_answer=card.get("version") != 1,
+            opens_answer=card.get("opens_answer", True),
         )
         self._temperature = temperature
         self._waiting: dict[asyncio.Future[str], Tokens] = {}
-        torch.manual_seed(checks.integer("seed", seed))
+        torch.manual_seed(short_seed(checks.integer("seed", seed)))
 
     async def __call__(self, messages: list[Message]) -> str:
         if not all(isinstance(message["content"], str) for message in messages):
             raise AgentUnavailableError("a local agent reads text only; turn the image off")
+        prompt = self._policy.prompt(conversation_of(messages))
         loop = asyncio.get_running_loop()
         reply: asyncio.Future[str] = loop.create_future()
         if not self._waiting:
             loop.call_soon(self._answer_all)  # After every other ready episode has asked.
-        self._waiting[reply] = self._policy.prompt(conversation_of(messages))
+        self._waiting[reply] = prompt
         return await reply
 
     def _answer_all(self) -> None:
@@ -87,6 +91,8 @@ class LocalAgent:
                 if not reply.done():
                     reply.set_exception(error)
         else:
-            for reply, tokens in zip(waiting, drawn, strict=True):
+            for (reply, prompt), tokens in zip(waiting.items(), drawn, strict=True):
+                text = self._policy.text_of(tokens)
+                text.usage = {"prompt": len(prompt), "completion": len(tokens)}
                 if not reply.done():
-                    reply.set_result(self._policy.text_of(tokens))
+                    reply.set_result(text)

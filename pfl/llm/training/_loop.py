@@ -9,6 +9,7 @@ from pickle import UnpicklingError
 import torch
 
 from pfl._io.atomic import replacing
+from pfl._io.migrations.llm_training import TRAINING
 from pfl.llm.training._run import Run
 
 # (run, step) -> the loss, and figures to record.
@@ -75,7 +76,7 @@ def _average_gradients(run: Run, parameters: list[torch.nn.Parameter]) -> None:
 
 def _save(run: Run, step: int, optimizer: torch.optim.Optimizer) -> None:
     weights = {name: parameter.detach() for name, parameter in trainable(run).items()}
-    saved = {"version": run.version, "step": step, "weights": weights}
+    saved = {"version": TRAINING.version, "step": step, "weights": weights}
     data = io.BytesIO()  # On a full disk, torch's own file writer names neither file nor cause.
     torch.save(saved | {"optimizer": optimizer.state_dict()}, data)
     with replacing(_checkpoint(run)) as path:

@@ -9,11 +9,11 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pfl._io.atomic import write_json
+from pfl._io.migrations.llm_training import AGENT_CARD
 from pfl._io.runs import read_versioned
 
 MODEL_FOLDER, TINY_FOLDER = "model", "base"
-_CARD, _KIND = "pfl_agent.json", "pfl-llm-agent"
-VERSION = 2  # of a run's files, and of its model's card
+_CARD = "pfl_agent.json"
 
 
 def chosen_dtype(dtype: str, device: torch.device) -> torch.dtype:
@@ -55,10 +55,10 @@ def trained_folder(name: str) -> Path | None:
 
 def read_card(folder: Path) -> dict[str, Any]:
     """The adapter's base model, and how it was prompted."""
-    return read_versioned(folder / _CARD, _KIND, VERSION)
+    return read_versioned(folder / _CARD, *AGENT_CARD)
 
 
-def save_trained(model: Any, folder: Path, version: int, card: Mapping[str, Any]) -> None:
+def save_trained(model: Any, folder: Path, card: Mapping[str, Any]) -> None:
     model.save_pretrained(folder, save_embedding_layers=False)
     # Last, since its presence says that the rest is whole.
-    write_json(folder / _CARD, {"format": _KIND, "version": version, **card})
+    write_json(folder / _CARD, {**AGENT_CARD.header(), **card})

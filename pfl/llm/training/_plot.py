@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pfl._io.atomic import replacing
+from pfl._io.figures import new_figure, plain, save_figure
 
 Rows = Sequence[Mapping[str, Any]]
 _WINDOW = 10
 _REFERENCES = {
-    "best_success": ("best possible", "--"),
+    "best_success": ("best with full knowledge", "--"),
     "one_tile_walker_success": ("one-tile walker", "-."),
     "blind_walker_success": ("blind walker", "-"),
     "random_success": ("random play", ":"),
@@ -22,13 +22,12 @@ _REFERENCES = {
 
 
 def save_plot(rows: Rows, references: Mapping[str, float], path: Path) -> None:
-    with replacing(path) as partial:
-        draw_curves({"": rows}, references).savefig(partial, dpi=110)
+    save_figure(draw_curves({"": rows}, references), path, pdf=False)
 
 
 def draw_curves(runs: Mapping[str, Rows], references: Mapping[str, float]) -> Figure:
     """Training reward beside held-out success, for one or more labelled runs."""
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
+    figure: Figure = new_figure(10, 3.4)
     reward, success = figure.subplots(1, 2, sharex=True)
     for number, (label, rows) in enumerate(runs.items()):
         color = f"C{number}"
@@ -36,7 +35,7 @@ def draw_curves(runs: Mapping[str, Rows], references: Mapping[str, float]) -> Fi
         means = [np.mean(values[max(0, i + 1 - _WINDOW) : i + 1]) for i in range(len(values))]
         reward.plot(steps, values, color=color, alpha=0.2, linewidth=1)
         reward.plot(steps, means, color=color)
-        success.plot(*_series(rows, "held_out_success"), "o-", color=color, label=label)
+        success.plot(*_series(rows, "held_out_success"), "o-", color=color, label=plain(label))
         if warm := [row["step"] for row in rows if row["phase"] == "warm_start"]:
             reward.axvspan(0, warm[-1], color="0.92", zorder=0)
             success.axvspan(0, warm[-1], color="0.92", zorder=0, label="warm start")
@@ -59,4 +58,3 @@ def _label(axes: Axes, title: str) -> None:
     axes.set_title(title, fontsize=11)
     axes.set_xlabel("step")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
-    axes.spines[["top", "right"]].set_visible(False)

@@ -1,8 +1,10 @@
 """A Hugging Face chat model, as something that answers prompts."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from itertools import groupby, islice
 from typing import Any
 
 import torch
@@ -11,6 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from transformers import GenerationConfig
 
 from pfl.core.model.grid import ACTION_NAMES
+from pfl.llm.text._completions import Reply
+from pfl.llm.text._episode import ContextOverflowError
 from pfl.llm.training._chat import Chat, Conversation
 from pfl.llm.training._packing import Tokens, packs, plain_logits, reads_trees, tree_logits
 
@@ -50,7 +54,7 @@ class Policy:
         self.prompt = lru_cache(maxsize=4096)(self._prompt)
         self._as_trees = reads_trees(model)
         shape = model.config.get_text_config()
-        self._context = getattr(shape, "max_position_embeddings", None)
+        self._context = getattr(shape, "max_position_embeddings", None) or sys.maxsize
         self.graph_tokens = _GRAPH_ACTIVATIONS // (shape.hidden_size * shape.num_hidden_layers)
 
         closing = self.encode(self._chat.after_answer.strip())[:1]
@@ -81,10 +85,12 @@ class Policy:
         tokens = self.encode(text)
         return tokens[:1] if self.constrained else (*tokens, self._end_of_turn)
 
-    def text_of(self, reply: Tokens) -> str:
+    def text_of(self, reply: Tokens) -> Reply:
+        """As a server would give it, so that one that was cut off is invalid here too."""
         if self.constrained:
-            return ACTION_NAMES[self.action_tokens.index(reply[0])]
-        return str(self.tokenizer.decode(reply, skip_special_tokens=True))
+            return Reply(ACTION_NAMES[self.action_tokens.index(reply[0])], finish_reason="stop")
+        text = self.tokenizer.decode(reply, skip_special_tokens=True)
+        return Reply(text, finish_reason="stop" if reply[-1] in self.ends else "length")
 
     def logits(
         self,
@@ -105,9 +111,11 @@ class Policy:
     def draw(self, prompts: Sequence[Tokens], temperature: float) -> list[Tokens]:
         """A reply to each prompt, from torch's global generator. Temperature 0 is greedy."""
         if not self.constrained:
-            starts = range(0, len(prompts), _GENERATION_BATCH)
-            batches = (prompts[start : start + _GENERATION_BATCH] for start in starts)
-            return [reply for batch in batches for reply in self._generate(batch, temperature)]
+            replies = []
+            for room, alike in groupby(prompts, self._room_after):
+                while batch := list(islice(alike, _GENERATION_BATCH)):
+                    replies += self._generate(batch, room, temperature)
+            return replies
         logits = self.logits(prompts, self.action_tokens)
         if temperature:
             actions = torch.multinomial((logits / temperature).softmax(dim=1), 1)[:, 0]
@@ -115,7 +123,11 @@ class Policy:
             actions = logits.argmax(dim=1)
         return [(self.action_tokens[action],) for action in actions.tolist()]
 
-    def _generate(self, prompts: Sequence[Tokens], temperature: float) -> list[Tokens]:
+    def _room_after(self, prompt: Tokens) -> int:
+        """The longest reply. Its last token is never read, so it needs no place in the context."""
+        return min(self.max_new_tokens, self._context - len(prompt) + 1)
+
+    def _generate(self, prompts: Sequence[Tokens], room: int, temperature: float) -> list[Tokens]:
         width, pad = max(map(len, prompts)), min(self.ends)
         as_tensor = partial(torch.tensor, device=self.model.device)
         # Training needs draws from the model's whole distribution, and top_k is 50 unless set.
@@ -125,7 +137,7 @@ class Policy:
             attention_mask=as_tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts]),
             generation_config=GenerationConfig(
                 do_sample=bool(temperature),
-                max_new_tokens=self.max_new_tokens,
+                max_new_tokens=room,
                 pad_token_id=pad,
                 use_cache=True,
                 **sampling,
@@ -139,8 +151,8 @@ class Policy:
 
     def _prompt(self, conversation: Conversation) -> Tokens:
         tokens = self.encode(self._chat.prompt(conversation))
-        if self._context and len(tokens) > self._context:
-            raise ValueError(
+        if len(tokens) > self._context:
+            raise ContextOverflowError(
                 f"a prompt has {len(tokens):,} tokens, and the model reads {self._context:,}; "
                 "use smaller lakes, or a shorter history"
             )

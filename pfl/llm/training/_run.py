@@ -14,6 +14,7 @@ from accelerate.utils import gather_object
 
 from pfl._io.atomic import write_text
 from pfl._io.journal import Journal
+from pfl._io.migrations.llm_training import TRAINING
 from pfl.llm.tasks._task import Task
 from pfl.llm.text._lake import TextLake
 from pfl.llm.training._chat import conversation_of
@@ -27,10 +28,9 @@ METRICS, CURVE = "metrics.jsonl", "curve.png"
 
 @dataclass
 class Run:
-    """Steps count from 1 through the warm start and on through GRPO. Step 0 is the untrained."""
+    """Steps count from 1 through the warm start and on. Step 0 is the untrained model."""
 
     config: Any  # A resolved `TrainConfig`.
-    version: int  # A stored run goes on in the version that it began in.
     out: Path
     accelerator: Accelerator
     policy: Policy
@@ -49,9 +49,10 @@ class Run:
     def journal(self) -> Journal:
         return Journal(self.out / METRICS)
 
-    def generator(self, step: int) -> np.random.Generator:
+    def generator(self, step: int, *parts: int) -> np.random.Generator:
         """Randomness that depends on the step alone, so that a resumed run repeats it."""
-        return np.random.default_rng([self.config.seed, step, self.accelerator.process_index])
+        high, low = divmod(self.config.seed, 2**32)  # Or a long seed would run into the step.
+        return np.random.default_rng([low, step, self.accelerator.process_index, high, *parts])
 
     def draw_tasks(self, generator: np.random.Generator) -> list[Task]:
         picks = generator.integers(len(self.train_tasks), size=self.config.batch_size)
@@ -78,7 +79,8 @@ class Run:
         if evaluated := step % self.config.eval_every == 0 or step in milestones:
             means["held_out_success"] = self._held_out_success()
         seconds = round(time.monotonic() - self._started, 1)
-        row = {"version": self.version, "step": step, "phase": phase, "seconds": seconds, **means}
+        row = {"version": TRAINING.version, "step": step, "phase": phase, "seconds": seconds}
+        row |= means
         self.rows.append(row)
         if self.accelerator.is_main_process:
             self.journal.append(row)

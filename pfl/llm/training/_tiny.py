@@ -8,6 +8,7 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from pfl.core.model.grid import ACTION_NAMES
+from pfl.llm.training._config import short_seed
 
 _END, _UNKNOWN, _PAD = "<|end|>", "<|unknown|>", "<|pad|>"
 _ROLES = ["<|system|>", "<|user|>", "<|assistant|>"]
@@ -40,7 +41,7 @@ def tiny_model(seed: int) -> tuple[LlamaForCausalLM, PreTrainedTokenizerFast]:
         eos_token_id=tokenizer.eos_token_id,
         pad_token_id=tokenizer.pad_token_id,
     )
-    torch.manual_seed(seed)
+    torch.manual_seed(short_seed(seed))
     return LlamaForCausalLM(config), tokenizer
 
 

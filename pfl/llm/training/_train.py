@@ -15,18 +15,19 @@ from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
 
 from pfl._io.atomic import naming, write_json
-from pfl._io.runs import MANIFEST, read_versioned, run_folder
+from pfl._io.migrations.llm_training import OTHER_SPLIT, TRAINING
+from pfl._io.runs import MANIFEST, check_can_go_on, claim_folder, read_versioned, run_folder
 from pfl.llm import baseline_success
 from pfl.llm.evaluation._run import fingerprint
 from pfl.llm.training import _compact, _loop, _models, _trl, _warm_start
-from pfl.llm.training._config import IMPLIED_BY_VERSION_1, TINY, TrainConfig, resolved
+from pfl.llm.training._config import TINY, TrainConfig, defaults_for, resolved, short_seed
 from pfl.llm.training._data import load_tasks
 from pfl.llm.training._policy import Policy
 from pfl.llm.training._run import CURVE, METRICS, Progress, Run
 from pfl.llm.training._tiny import save_tiny_model, tiny_model
 from pfl.llm.training._trl_options import FOLDER, usable_options
 
-_KIND, _SUMMARY = "pfl-llm-training", "summary.json"
+_SUMMARY = "summary.json"
 _FREE_TO_CHANGE = ("report_to", "checkpoint_every")
 
 
@@ -47,28 +48,38 @@ def train(
     only_cpu = not torch.accelerator.is_available()  # Said outright, or CPU processes stay apart.
     accelerator = Accelerator(cpu=only_cpu, log_with=trackers, project_dir=out)
     stored = _stored_run(out)
-    version, before = stored.get("version", _models.VERSION), stored.get("settings", {})
-    if version == 1 and config.engine == "auto" and config.constrained and not config.trl:
-        config = replace(config, engine=before.get("engine", "auto"))  # It went by the machine.
-    asked = resolved(config, version)
-    old_options = version == 1 and before.get("trl") == dict(asked.trl)
-    settings = replace(asked, trl=usable_options(asked, old_options))
+    defaults = defaults_for(config, stored.get("defaults", {}))
+    settings = resolved(config, defaults)
+    recorded = {n: value for n, value in asdict(settings).items() if n not in _FREE_TO_CHANGE}
+    recorded["processes"] = accelerator.num_processes
+    if OTHER_SPLIT in stored:
+        claim_folder(out, *TRAINING, recorded | {"tasks": stored["settings"]["tasks"]})
+        if (out / _SUMMARY).exists():
+            warnings.warn(f"{out} is from an older pfl: {stored[OTHER_SPLIT]}", stacklevel=2)
+            return _stored_summary(out)
+        check_can_go_on(out, *TRAINING)
+
+    settings = replace(settings, trl=usable_options(settings))
     train_tasks, test_tasks = load_tasks(settings)
-    recorded = _recorded(asked, version) | {
-        "tasks": fingerprint([*train_tasks, *test_tasks]),
-        "processes": accelerator.num_processes,
-    }
-    references = {f"{who}_success": rate for who, rate in baseline_success(test_tasks).items()}
+    recorded["tasks"] = fingerprint([*train_tasks, *test_tasks])
+    if OTHER_SPLIT in stored and recorded["tasks"] != stored["settings"]["tasks"]:
+        raise ValueError(
+            f"{out} was begun by an older pfl and cannot go on with these tasks, as "
+            f"{stored[OTHER_SPLIT]}. It is left as it is; choose a new folder"
+        )
+    del defaults["engine"]  # It follows from the other settings.
     with ExitStack() as held:
         if accelerator.is_main_process:
-            held.enter_context(run_folder(out, _KIND, version, recorded, scrap=_needs_checkpoint))
+            notes = {"defaults": defaults}
+            held.enter_context(run_folder(out, *TRAINING, recorded, notes=notes, scrap=_is_scrap))
         accelerator.wait_for_everyone()
         if (out / _SUMMARY).exists():
-            return references | dict(json.loads((out / _SUMMARY).read_bytes()))
-        policy = _new_policy(settings, version, accelerator.device)
+            return _stored_summary(out)
+        references = {f"{who}_success": rate for who, rate in baseline_success(test_tasks).items()}
+        policy = _new_policy(settings, accelerator.device)
         tasks = train_tasks, test_tasks
         report = progress or (lambda row, last: None)
-        run = Run(settings, version, out, accelerator, policy, *tasks, references, report)
+        run = Run(settings, out, accelerator, policy, *tasks, references, report)
         try:
             with naming(out):
                 _take_steps(run)
@@ -83,39 +94,30 @@ def train(
 
 
 def _stored_run(out: Path) -> dict[str, Any]:
-    """The manifest, if there is a run to go on with. Version 1 also left one when it refused."""
-    if not (out / MANIFEST).is_file():
-        return {}
-    manifest = read_versioned(out / MANIFEST, _KIND, _models.VERSION)
+    """The manifest, if the run got far enough to bind the folder."""
     begun = any(any(out.glob(name)) for name in (_loop.CHECKPOINT, f"{FOLDER}/*", _SUMMARY))
-    return manifest if begun else {}
+    return read_versioned(out / MANIFEST, *TRAINING) if begun and (out / MANIFEST).is_file() else {}
 
 
-def _needs_checkpoint(file: Path) -> bool:
+def _stored_summary(out: Path) -> dict[str, Any]:
+    return dict(json.loads((out / _SUMMARY).read_bytes()))
+
+
+def _is_scrap(file: Path) -> bool:
     """Metrics without a checkpoint are no result: the run would start over anyway."""
     return file.name in (METRICS, CURVE) or file.name.startswith("events.out.tfevents.")
 
 
-def _recorded(config: Any, version: int) -> dict[str, Any]:
-    implied = IMPLIED_BY_VERSION_1 if version == 1 else {}
-    return {
-        name: value
-        for name, value in asdict(config).items()
-        if name not in _FREE_TO_CHANGE and (name, value) not in implied.items()
-    }
-
-
-def _new_policy(config: Any, version: int, device: torch.device) -> Policy:
+def _new_policy(config: Any, device: torch.device) -> Policy:
     if config.model == TINY:
         model, tokenizer = tiny_model(config.seed)
-        if config.dtype == "bfloat16" and version > 1:
+        if config.dtype == "bfloat16":
             for parameter in model.parameters():  # Not the buffers: rotations need float32.
                 parameter.data = parameter.data.bfloat16()
     else:
-        was_float32 = version == 1 and config.dtype == "auto" and device.type == "cpu"
-        dtype = _models.chosen_dtype("float32" if was_float32 else config.dtype, device)
+        dtype = _models.chosen_dtype(config.dtype, device)
         model, tokenizer = _models.load_model(config.model, dtype)
-    torch.manual_seed(config.seed)
+    torch.manual_seed(short_seed(config.seed))
     rank = config.lora_rank
     lora = LoraConfig(
         r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
@@ -125,7 +127,6 @@ def _new_policy(config: Any, version: int, device: torch.device) -> Policy:
         tokenizer,
         constrained=config.constrained,
         max_new_tokens=config.max_new_tokens,
-        opens_answer=version > 1,
     )
 
 
@@ -139,13 +140,14 @@ def _take_steps(run: Run) -> None:
     start = {name: weight.clone() for name, weight in _loop.trainable(run).items()}
     if config.engine == "compact":
         steps = range(warm + 1, run.last_step + 1)
-        _loop.optimize(run, "grpo", _compact.grpo_loss, steps, done, optimizer_state)
+        phase = "value_fitting" if config.method == "value_fitting" else "grpo"
+        _loop.optimize(run, phase, _compact.compact_loss, steps, done, optimizer_state)
     elif config.steps:
         _trl.train_with_trl(run)
     unchanged = all(torch.equal(start[name], now) for name, now in _loop.trainable(run).items())
     if unchanged and config.steps and done <= warm:
         warnings.warn(
-            "GRPO changed no weight, since the episodes of each group all scored alike. "
+            "training changed no weight, since the episodes of each group all scored alike. "
             "Try a warm start, or easier tasks",
             stacklevel=3,
         )
@@ -156,9 +158,9 @@ def _take_steps(run: Run) -> None:
 def _summary(run: Run) -> dict[str, Any]:
     config = run.config
     success = {row["step"]: row.get("held_out_success") for row in run.rows}
-    named = ("model", "engine", "constrained", "q_star_weight", "seed")
+    named = ("model", "engine", "method", "constrained", "q_star_weight", "seed")
     return {
-        "version": run.version,
+        "version": TRAINING.version,
         "success_before": success[0],
         "success_before_grpo": success[config.warm_start_steps],
         "success_after": success[run.last_step],
@@ -179,4 +181,4 @@ def _save(run: Run) -> None:
         save_tiny_model(folder / _models.TINY_FOLDER, config.seed)
     elif Path(config.model).exists():
         card["base"] = str(Path(config.model).resolve())
-    _models.save_trained(model, folder, run.version, card)
+    _models.save_trained(model, folder, card)

@@ -6,14 +6,18 @@ from collections.abc import Sequence
 from math import ceil, gcd
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+import numpy as np
 import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
+from huggingface_hub import constants as hub_constants
 from peft import load_peft_weights, set_peft_model_state_dict
 from transformers import PrinterCallback, TrainerCallback
 from trl.trainer.grpo_trainer import GRPOTrainer
 
+from pfl.llm.tasks._task import Task
 from pfl.llm.text._lake import TextLake
 from pfl.llm.training._chat import conversation_of
 from pfl.llm.training._lanes import Play, play_all
@@ -21,7 +25,7 @@ from pfl.llm.training._logits import logits_at
 from pfl.llm.training._packing import Tokens, padded
 from pfl.llm.training._run import Run, outcome_figures
 from pfl.llm.training._transcript import Transcript
-from pfl.llm.training._trl_options import FOLDER, MASK_CUT_REPLIES, arguments
+from pfl.llm.training._trl_options import FOLDER, MASK_CUT_REPLIES, SHUFFLE, arguments
 
 _WHOLE = "whole"  # Marks a checkpoint that was written to the end.
 
@@ -60,16 +64,16 @@ class _Trainer(GRPOTrainer):
     def __init__(self, run: Run) -> None:
         self.policy, self.rollouts = run.policy, _Rollouts(run)
         args: Any = arguments(run)
-        self._done = last_checkpoint(run.out)[0]
-        count = len(run.train_tasks)
-        numbers = [str(place % count) for place in range(_pass_length(count, args))]
-        with warnings.catch_warnings():
+        places = [str(place) for place in range(_pass_length(len(run.train_tasks), args))]
+        # The switch behind the variable of that name. TRL would report each run to Hugging Face.
+        unreported = patch.object(hub_constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        with unreported, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "You are using 'rollout_func'")
             super().__init__(
                 model=run.policy.model,
                 processing_class=run.policy.tokenizer,
                 args=args,
-                train_dataset=Dataset.from_dict({"prompt": numbers}),
+                train_dataset=Dataset.from_dict({"prompt": places}),
                 rollout_func=self.rollouts.play,
                 reward_funcs=discounted_return,
                 callbacks=[self.rollouts],
@@ -79,19 +83,6 @@ class _Trainer(GRPOTrainer):
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         ours = {f"lake/{name}": value for name, value in self.rollouts.recorded.items()}
         super().log(logs | ours, start_time)
-
-    def _get_train_sampler(self, dataset: Any = None) -> Any:
-        """Replays the shuffles of finished passes, which a checkpoint does not hold."""
-        sampler: Any = super()._get_train_sampler(dataset)
-        args: Any = self.args
-        # Each forward pass takes a whole generation batch from the sampler, and uses a part of it.
-        taken = self._done * args.gradient_accumulation_steps * args.generation_batch_size
-        for _ in range(taken // len(sampler)):
-            next(iter(sampler))
-        return sampler
-
-    def _send_telemetry(self) -> None:
-        """TRL would report each run to Hugging Face."""
 
     def _get_per_token_logps_and_entropies(  # type: ignore[override]
         self,
@@ -103,7 +94,11 @@ class _Trainer(GRPOTrainer):
         compute_aux_loss: bool = False,
         **others: Any,
     ) -> Any:
-        """Scores each reply after the prompt that it was drawn for. Other tokens score 0."""
+        """Scores each reply after the prompt that it was drawn for. Other tokens score 0.
+
+        This is the one private method that we replace, and why TRL's minor version is pinned: no
+        hook scores an episode in several passages, or a reply among four tokens.
+        """
         size = batch_size or len(input_ids)
         episodes = [
             self.rollouts.transcripts[tuple(ids[mask.bool()].tolist())]
@@ -163,10 +158,12 @@ class _Rollouts(TrainerCallback):
         self.transcripts: dict[Tokens, Transcript] = {}  # by their tokens, as TRL hands them back
 
     def play(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
-        """TRL's `rollout_func`. A prompt is a task's number, already repeated for its group."""
+        """TRL's `rollout_func`. A prompt is a place in the pass, repeated for its group."""
         run, policy, step = self._run, self._run.policy, trainer.state.global_step + 1
-        generator = run.generator(run.config.warm_start_steps + step)
-        plays = [Play(run.train_tasks[int(p)], int(generator.integers(2**31))) for p in prompts]
+        places, tasks = [int(prompt) for prompt in prompts], self._pass(trainer.state.epoch or 0)
+        # One update may play several batches, which their first places tell apart.
+        generator = run.generator(run.config.warm_start_steps + step, places[0])
+        plays = [Play(tasks[p % len(tasks)], int(generator.integers(2**31))) for p in places]
         torch.manual_seed(int(generator.integers(2**63)))
         transcripts: dict[Play, Transcript] = defaultdict(Transcript)
         keep_cut = not run.config.trl.get(MASK_CUT_REPLIES)
@@ -195,6 +192,14 @@ class _Rollouts(TrainerCallback):
             "logprobs": None,
             "returns": [play.returns(run.config.discount)[0] for play in plays],
         }
+
+    def _pass(self, epoch: float) -> Sequence[Task]:
+        """The tasks in the order of this pass over them, which is the same in every process."""
+        config, tasks = self._run.config, self._run.train_tasks
+        if not config.trl.get(SHUFFLE, True):
+            return tasks
+        seed = np.random.SeedSequence(config.seed, spawn_key=[int(epoch)])
+        return [tasks[number] for number in np.random.default_rng(seed).permutation(len(tasks))]
 
     def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         step = self._run.config.warm_start_steps + state.global_step

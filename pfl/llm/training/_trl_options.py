@@ -1,6 +1,5 @@
 """The arguments of TRL's trainer: ours, and those of the user's that can take effect."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import fields
 from fnmatch import fnmatch
@@ -11,18 +10,13 @@ import torch
 from trl.trainer.grpo_config import GRPOConfig
 
 from pfl.core import checks
-from pfl.llm.training._config import check_episodes
+from pfl.llm.training._config import check_episodes, short_seed
 from pfl.llm.training._loop import BETAS, DECAY_SHARE, WARM_UP_STEPS
 from pfl.llm.training._run import Run
 
 FOLDER = "trl"
-MASK_CUT_REPLIES = "mask_truncated_completions"
+MASK_CUT_REPLIES, SHUFFLE = "mask_truncated_completions", "shuffle_dataset"
 _DEFAULTS = {field.name: field.default for field in fields(GRPOConfig)}
-_RECOMPUTE = (  # Renamed in transformers 5.23.
-    "activation_checkpointing"
-    if "activation_checkpointing" in _DEFAULTS
-    else "gradient_checkpointing"
-)
 # Reasons, and the patterns of the options that they rule out.
 _UNUSABLE = {
     "replies are drawn in this process, from the whole distribution; temperature does apply": (
@@ -56,8 +50,8 @@ _CONDITIONAL = {
 }
 
 
-def usable_options(config: Any, already_recorded: bool) -> dict[str, Any]:
-    """Refuses an option that would do nothing, or if a stored run has it, warns and drops it."""
+def usable_options(config: Any) -> dict[str, Any]:
+    """Refuses an option that would do nothing."""
     unusable = _UNUSABLE | (_UNUSABLE_IF_CONSTRAINED if config.constrained else {})
     for patterns, (switch, needed) in _CONDITIONAL.items():
         if config.trl.get(switch) != needed:
@@ -71,14 +65,19 @@ def usable_options(config: Any, already_recorded: bool) -> dict[str, Any]:
         if why is None or divides_loss:
             usable[name] = value
         elif name == "max_completion_length" or value != _DEFAULTS[name]:
-            if not already_recorded:
-                raise ValueError(f"the trl option {name} cannot take effect: {why}")
-            warnings.warn(f"this run's trl option {name} has no effect: {why}", stacklevel=3)
+            raise ValueError(f"the trl option {name} cannot take effect: {why}")
     return usable
 
 
 def _matches(name: str, patterns: str) -> bool:
     return any(fnmatch(name, pattern) for pattern in patterns.split())
+
+
+class _OneGpuConfig(GRPOConfig):
+    @property
+    def n_gpu(self) -> int:
+        """A process drives one. Seeing more, the trainer would try DataParallel, and fail."""
+        return min(super().n_gpu, 1)
 
 
 def arguments(run: Run) -> GRPOConfig:
@@ -102,10 +101,10 @@ def arguments(run: Run) -> GRPOConfig:
         "scale_rewards": "none",
         "entropy_coef": config.entropy_bonus,
         "disable_dropout": True,
-        _RECOMPUTE: run.accelerator.device.type != "cpu",
+        "activation_checkpointing": run.accelerator.device.type != "cpu",
         "use_cpu": run.accelerator.device.type == "cpu",
         "bf16": model.dtype == torch.bfloat16,
-        "seed": config.seed,
+        "seed": short_seed(config.seed),
         "save_steps": config.checkpoint_every,
         "save_total_limit": 2,
         "logging_steps": 1,
@@ -116,11 +115,11 @@ def arguments(run: Run) -> GRPOConfig:
         "dataloader_pin_memory": False,
         **({"router_aux_loss_coef": 0.0} if config.constrained else {}),
     }
-    # TRL would look at an episode's last token only. Our rollouts mask reply by reply.
-    made: Any = GRPOConfig(**{**ours, **config.trl, MASK_CUT_REPLIES: False})
+    # Our rollouts do both. TRL would look at an episode's last token only, and its checkpoints
+    # do not hold the shuffles of finished passes.
+    left_to_us = {MASK_CUT_REPLIES: False, SHUFFLE: False}
+    made: Any = _OneGpuConfig(**{**ours, **config.trl, **left_to_us})
     check_episodes("TRL's generation batch", made.generation_batch_size // made.world_size)
-    # A process drives one GPU. Seeing more, the trainer would try DataParallel, and fail.
-    made._n_gpu = min(made.n_gpu, 1)
     # Episodes that several updates share are in no checkpoint, so save only between such rounds.
     accumulated = made.gradient_accumulation_steps
     round_length = lcm(made.steps_per_generation * made.num_iterations, accumulated) // accumulated

@@ -14,10 +14,17 @@ def _one_cpu_thread(monkeypatch):
     torch.set_num_threads(threads)
 
 
+@pytest.fixture(autouse=True)
+def _no_curve(monkeypatch, request):
+    """Drawing it takes longer than most of these runs."""
+    if "curve" not in request.node.name:
+        monkeypatch.setattr("pfl.llm.training._run.save_plot", lambda *arguments: None)
+
+
 @pytest.fixture(scope="package")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("tasks")
-    for name, split in zip(("train", "test"), make_tasks(600, 50, size=3), strict=True):
+    for name, split in zip(("train", "test"), make_tasks(300, 40, size=3), strict=True):
         write_tasks(split, path / f"{name}.jsonl")
     return path
 

@@ -31,6 +31,10 @@ def metrics(out):
     return [row | {"seconds": None} for row in whole_lines(out / "metrics.jsonl")]
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def stop_at(step):
     def ctrl_c(row, last_step):
         if row["step"] == step:

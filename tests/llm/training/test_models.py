@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pfl.llm import TextLake, evaluate, read_tasks
+from pfl.llm import ContextOverflowError, Task, TextLake, evaluate, read_tasks
 from tests.llm.training.support import adapter, corridors, random_model, tokenizer_with
 
 # isort: split
@@ -16,6 +16,8 @@ from pfl.llm.training._models import chosen_dtype
 from pfl.llm.training._packing import packs, reads_trees
 from pfl.llm.training._policy import Policy
 from pfl.llm.training._tiny import tiny_model
+
+pytestmark = pytest.mark.slow
 
 TALK = (("system", "Rules."), ("user", "P G"))
 
@@ -129,8 +131,29 @@ def test_a_prompt_ends_where_the_answer_begins(template, ending, end_of_turn):
 def test_a_prompt_that_the_model_cannot_hold_is_refused():
     policy = policy_of(random_model("gpt2", n_positions=12))
     assert len(policy.prompt(TALK)) == 9
-    with pytest.raises(ValueError, match="has 13 tokens, and the model reads 12"):
+    with pytest.raises(ContextOverflowError, match="has 13 tokens, and the model reads 12"):
         policy.prompt((("user", "P " * 10),))
+
+
+def test_a_reply_stops_where_the_context_ends_and_counts_as_cut_off():
+    policy = policy_of(random_model("gpt2", n_positions=12), constrained=False, max_new_tokens=5)
+    policy.ends, policy.model.generation_config.eos_token_id = {0}, None
+    with torch.no_grad():
+        policy.model.lm_head.weight[0] = 0  # Never the likeliest, so that no reply ends.
+    replies = policy.draw([(5,) * length for length in (3, 12, 10, 8)], 0.0)
+    assert [len(reply) for reply in replies] == [5, 1, 3, 5]
+    assert policy.text_of(replies[0]).fault == "cut_off"
+    assert policy.text_of((*replies[0], 0)).fault is None
+
+
+def test_a_local_agent_that_outgrows_its_context_loses(tmp_path):
+    for part in (random_model("gpt2", n_positions=40), tiny_model(0)[1]):
+        part.save_pretrained(tmp_path)
+    task = Task.from_row({"board": "SFFFFFFFFG", "max_steps": 20})
+    summary = evaluate([task], LocalAgent(tmp_path), text={"system_prompt": ""})
+    assert (summary["success_rate"], summary["errors"]) == (0, 0)
+    assert summary["terminate_reasons"]["context_overflow"] == 1
+    assert summary["tokens_per_episode"]["prompt"] > 10
 
 
 def test_a_template_that_fails_is_named():
@@ -140,7 +163,7 @@ def test_a_template_that_fails_is_named():
         policy_of(random_model("llama"), tokenizer)
 
 
-@pytest.mark.filterwarnings("ignore:GRPO changed no weight")
+@pytest.mark.filterwarnings("ignore:training changed no weight")
 @pytest.mark.parametrize(
     ("family", "template", "changes"),
     [

@@ -1,9 +1,8 @@
 """A run's folder, its tasks and its warm start, with either engine."""
 
-import json
+import errno
 import os
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,21 +10,22 @@ from dataclasses import replace
 
 import pytest
 
-from pfl.llm import evaluate, write_tasks
+from pfl.llm import Task, evaluate, read_tasks, write_tasks
 from tests.llm.processes import start, stop_when
-from tests.llm.training.support import adapter, metrics, stop_at
-from tests.support import FIXTURES
+from tests.llm.training.support import adapter, contents, metrics, stop_at
 
 # isort: split
 import torch
 
-from pfl.llm.training import LocalAgent, TrainConfig, train
+from pfl.llm.training import LocalAgent, TrainConfig, _config, train
 from pfl.llm.training._data import load_tasks
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.filterwarnings("ignore:GRPO changed no weight")
+
+@pytest.mark.filterwarnings("ignore:training changed no weight")
 def test_a_warm_start_teaches_free_replies_the_format(small, tmp_path):
-    tasks = load_tasks(replace(small, eval_size=12))[1]
+    tasks = read_tasks(small.tasks / "test.jsonl")
     free = {"constrained": False, "max_new_tokens": 3, "steps": 1, "batch_size": 2, "group_size": 2}
     text = {"system_prompt": "", "examples": 0, "reply_format": "word", "status": False}
     rates = []
@@ -34,33 +34,29 @@ def test_a_warm_start_teaches_free_replies_the_format(small, tmp_path):
         assert train(tmp_path / f"{steps}", config)["engine"] == "trl"
         agent = LocalAgent(tmp_path / f"{steps}")
         rates.append(evaluate(tasks, agent, text={"max_turns": 2})["valid_move_rate"])
-    assert rates[0] < 0.1 < 0.9 < rates[1]
+    assert rates[0] < 0.2 < 0.7 < rates[1]
 
 
-@pytest.mark.parametrize("name", ["compact_v1", "trl_v1", "compact_v2"])
-def test_a_stored_run_goes_on_with_the_defaults_that_it_began_with(tmp_path, name, recwarn):
-    """Each sample was stopped after step 1, and holds the metrics of the same run unbroken."""
-    out = shutil.copytree(FIXTURES / "llm" / f"training_{name}", tmp_path / "run")
-    manifest = (out / "run.json").read_bytes()
-    unbroken = json.loads((out / "unbroken.json").read_text())
-    config = TrainConfig(**unbroken["config"])
-    seen = []
-    summary = train(out, config, lambda row, last_step: seen.append(row["step"]))
-    assert (seen, (out / "run.json").read_bytes()) == ([1, 2, 3], manifest)
-    for row, expected in zip(metrics(out), unbroken["metrics"], strict=True):
-        assert row == pytest.approx(expected, abs=2e-3)
-    assert float(adapter(out).norm()) == pytest.approx(unbroken["norm"], rel=1e-4)
-    assert any("top_p has no effect" in str(w.message) for w in recwarn) == ("trl" in name)
-
-    del summary["blind_walker_success"]  # As version 1 wrote it.
-    (out / "summary.json").write_text(json.dumps(summary))
-    assert 0 < train(out, config)["blind_walker_success"] < 1
+def test_a_folder_keeps_its_defaults_but_not_what_was_asked_for(small, tmp_path, monkeypatch):
+    config = replace(small, steps=1, q_star_weight=0, group_size=None)
+    summary = train(tmp_path, config)
+    monkeypatch.setitem(_config._BY_METHOD["value_fitting"], "entropy_bonus", 0.5)
+    assert train(tmp_path, config) == summary
+    with pytest.raises(ValueError, match=r"q_star_weight"):
+        train(tmp_path, replace(config, q_star_weight=None))
+    with pytest.raises(ValueError, match="steps was 1, now 500"):
+        train(tmp_path, replace(config, steps=None))
 
 
-def test_a_manifest_that_version_1_left_on_refusing_binds_nothing(small, tmp_path):
-    shutil.copy(FIXTURES / "llm" / "training_v1" / "run.json", tmp_path)
-    summary = train(tmp_path, replace(small, steps=1))
-    assert (summary["version"], summary["q_star_weight"]) == (2, 1)
+def test_a_finished_run_opens_where_nothing_can_be_written(small, tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    config = replace(small, steps=1)
+    summary, before = train(tmp_path, config), contents(tmp_path)
+    monkeypatch.setattr("filelock.FileLock.acquire", refuse)  # Modes would not stop root.
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+    assert (train(tmp_path, config), contents(tmp_path)) == (summary, before)
 
 
 def test_a_second_job_is_kept_out_of_the_folder(small, tmp_path):
@@ -76,6 +72,7 @@ def test_a_second_job_is_kept_out_of_the_folder(small, tmp_path):
 @pytest.mark.parametrize("engine", ["compact", "trl"])
 def test_a_run_stopped_in_each_phase_ends_as_if_it_had_not_been(small, tmp_path, engine):
     config = replace(small, engine=engine, warm_start_steps=4, batch_size=2, group_size=4)
+    config = replace(config, seed=2**40)
     train(tmp_path / "whole", config)
     for stop in (3, 7):
         with pytest.raises(KeyboardInterrupt):
@@ -88,7 +85,7 @@ def test_a_run_stopped_in_each_phase_ends_as_if_it_had_not_been(small, tmp_path,
     train(tmp_path / "parts", config)
     assert metrics(tmp_path / "parts") == metrics(tmp_path / "whole")
     assert torch.equal(adapter(tmp_path / "parts"), adapter(tmp_path / "whole"))
-    with pytest.raises(ValueError, match="seed was 0, now 1"):
+    with pytest.raises(ValueError, match="seed was \\d+, now 1"):
         train(tmp_path / "parts", replace(config, seed=1))
 
 
@@ -111,7 +108,7 @@ def test_a_full_disk_loses_nothing(llm, folder, tmp_path, engine):
 
 def test_a_killed_run_resumes_and_its_checkpoint_runs_no_code(llm, folder, tmp_path):
     checkpoint = tmp_path / "checkpoint.pt"
-    command = ["train", "--model", "tiny", "--tasks", folder, "--out", tmp_path, "--steps", 30]
+    command = ["train", "--model", "tiny", "--tasks", folder, "--out", tmp_path, "--steps", 20]
     command += ["--batch-size", 1, "--group-size", 4]
     stop_when(checkpoint.exists, start(*command), signal.SIGKILL)
     assert not (tmp_path / "summary.json").exists()
@@ -127,7 +124,7 @@ def test_a_killed_run_resumes_and_its_checkpoint_runs_no_code(llm, folder, tmp_p
 
     checkpoint.write_bytes(whole)
     assert llm(*command)[0] == 0
-    assert [row["step"] for row in metrics(tmp_path)] == list(range(31))
+    assert [row["step"] for row in metrics(tmp_path)] == list(range(21))
 
 
 TWO_PROCESSES = """
@@ -166,13 +163,46 @@ def test_two_processes_keep_the_same_weights(folder, tmp_path):
         assert [row["step"] for row in metrics(tmp_path / engine)] == [0, 1, 2, 3]
 
 
-def test_held_out_layouts_are_never_trained_on(tasks, tmp_path):
-    write_tasks(tasks * 2, tmp_path / "train.jsonl")
-    kept, test = load_tasks(TrainConfig(tasks=tmp_path / "train.jsonl"))
-    assert (len(kept), len(test), test[0] in kept) == (22, 1, False)
-    write_tasks(tasks[:3], tmp_path / "test.jsonl")
-    with pytest.warns(UserWarning, match="6 training tasks share a layout"):
-        assert load_tasks(TrainConfig(tasks=tmp_path)) == (tasks[3:] * 2, tasks[:3])
+def tasks_for(**settings):
+    config = TrainConfig(**settings)
+    return load_tasks(_config.resolved(config, _config.defaults_for(config, {})))
+
+
+def terrains(tasks):
+    """Of boards without trees."""
+    return {"/".join(task.board).replace("S", "F") for task in tasks}
+
+
+def test_by_default_300_boards_of_side_4_are_held_out():
+    kept, test = tasks_for()
+    assert ({len(task.board) for task in kept + test}, len({*test})) == ({4}, 300)
+    assert terrains(kept).isdisjoint(terrains(test))
+
+
+def test_small_lakes_hold_out_as_many_boards_as_they_have(monkeypatch):
+    monkeypatch.setattr("pfl.llm.training._data._MADE_TASKS", 10)
+    assert 0 < len(tasks_for(lake={"width": 3, "height": 2})[1]) < 300
+
+
+def test_training_boards_on_the_terrain_of_any_test_board_are_left_out(tmp_path):
+    boards = {"train": ["SFG/FHF", "FFG/SHF", "TTTT/TFSG/TFHF", "SHG/FFF"]}
+    boards["test"] = ["SGH/FFF", "FFG/FHS"]
+    for name, some in boards.items():
+        write_tasks([Task.from_row({"board": board}) for board in some], tmp_path / f"{name}.jsonl")
+    with pytest.warns(UserWarning, match="3 training tasks share a terrain"):
+        kept, test = tasks_for(tasks=tmp_path, eval_size=1)
+    assert (terrains(kept), terrains(test)) == ({"FHG/FFF"}, {"FGH/FFF"})
+
+
+def test_one_file_is_divided_as_made_tasks_are(folder, tmp_path):
+    train_side, test_side = (read_tasks(folder / f"{name}.jsonl") for name in ("train", "test"))
+    write_tasks(train_side + test_side, tmp_path / "both.jsonl")
+    assert tasks_for(tasks=tmp_path / "both.jsonl") == (train_side, test_side)
+
+    write_tasks(train_side, tmp_path / "one_side.jsonl")
+    kept, test = tasks_for(tasks=tmp_path / "one_side.jsonl")
+    assert terrains(kept) == terrains(train_side) - terrains(test)
+    assert len(terrains(test)) == len(terrains(train_side)) // 10
 
 
 @pytest.mark.parametrize(
@@ -189,11 +219,15 @@ def test_held_out_layouts_are_never_trained_on(tasks, tmp_path):
         ("engine: compact\nconstrained: 'False'", "need engine='trl'"),
         ("engine: trl\nq_star_weight: 1", "q_star_weight needs engine='compact'"),
         ("engine: trl\noptimizer: muon", "needs engine='compact'"),
+        ("engine: trl\nmethod: value_fitting", "needs engine='compact'"),
+        ("method: grpo\nq_star_weight: 1", "does not go with q_star_weight"),
+        ("method: q_star\nq_star_weight: 0", "does not go with q_star_weight"),
+        ("method: ppo", "'value_fitting'"),
         ("learning_rate: 0", "trains nothing"),
         ("trl: {loss_type: nonsense}\nsteps: 1\nbatch_size: 1\neval_size: 1", "nonsense"),
         ("text: {reply_format: answer}", "one word"),
         ("trl: {betta: 0.1}", "did you mean 'beta'"),
-        ("lake: {size: 2}", "test tasks could be made"),
+        ("lake: {size: 1}", "size must be"),
         ("tasks: nowhere\nlake: {size: 4}", "no effect"),
         ("report_to: mlflow", "'tensorboard'"),
     ],

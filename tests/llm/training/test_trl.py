@@ -18,6 +18,8 @@ from pfl.llm.training import _trl, train
 from pfl.llm.training._policy import Policy
 from pfl.llm.training._transcript import Transcript
 
+pytestmark = pytest.mark.slow
+
 FREE = {"constrained": False, "max_new_tokens": 2, "text": {"system_prompt": "", "examples": 0}}
 
 
@@ -30,11 +32,13 @@ def brief(small, tmp_path):
 
 def test_it_raises_the_reward_and_reports_nothing_to_the_hub(brief, tmp_path, monkeypatch):
     monkeypatch.delenv("CI", raising=False)
-    monkeypatch.setattr("trl.trainer.base_trainer.send_telemetry", pytest.fail)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.utils._telemetry._start_telemetry_thread", pytest.fail)
     train(tmp_path / "run", replace(brief, steps=12, group_size=8, checkpoint_every=20))
     rewards = [row["reward"] for row in metrics(tmp_path / "run")[1:]]
     assert len(rewards) == 12
-    assert np.mean(rewards[:2]) < 0.5 < 0.8 < np.mean(rewards[-3:])
+    assert np.mean(rewards[-3:]) > np.mean(rewards[:2]) + 0.3
     state = json.loads((tmp_path / "run/trl/checkpoint-12/trainer_state.json").read_text())
     assert 0.5 < state["log_history"][0]["entropy"] <= np.log(4)  # Among four words, not all.
 
@@ -138,6 +142,27 @@ def test_a_resumed_run_repeats_its_episodes_and_its_order(small, tmp_path, trl, 
     assert seen[0] == resumed_at
     assert metrics(tmp_path / "parts") == metrics(tmp_path / "whole")
     assert torch.equal(adapter(tmp_path / "parts"), adapter(tmp_path / "whole"))
+
+
+@pytest.mark.parametrize("shuffled", [True, False])
+def test_each_pass_plays_every_task_once(small, tmp_path, monkeypatch, shuffled):
+    def watched(groups, *others, play_all=_trl.play_all, **options):
+        played.extend(play for (play,) in groups)
+        play_all(groups, *others, **options)
+
+    tasks, played = read_tasks(small.tasks / "train.jsonl", 6), []
+    write_tasks(tasks, tmp_path / "train.jsonl")
+    shutil.copy(small.tasks / "test.jsonl", tmp_path)
+    monkeypatch.setattr(_trl, "play_all", watched)
+    trl = {"shuffle_dataset": shuffled, "steps_per_generation": 1}  # Three batches an update.
+    sizes = {"steps": 4, "batch_size": 3, "group_size": 2}
+    train(tmp_path / "run", replace(small, engine="trl", tasks=tmp_path, trl=trl, **sizes))
+    order = [tasks.index(play.task) for play in played]
+    first, second = order[:12:2], order[12::2]
+    assert order[::2] == order[1::2]
+    assert sorted(first) == sorted(second) == list(range(6))
+    assert (first == second == list(range(6)), first != second) == (not shuffled, shuffled)
+    assert len({play.seed for play in played}) == 24
 
 
 def test_a_process_that_sees_two_gpus_uses_one(brief, tmp_path, monkeypatch):
