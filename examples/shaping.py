@@ -32,3 +32,6 @@ if __name__ == "__main__":
     shift = shaped_q - q
     print(f"Values move by up to {abs(shift).max():.2f}, but by the same for all of a state's")
     print(f"actions, to {np.ptp(shift, axis=1).max():.0e}: the optimal policy is unchanged.")
+    env = Shaping(MirrorIce(pfl.LakeEnv(map_seed=0), prob=0.3))
+    result = pfl.oracle.evaluate(pfl.oracle.Expert(env, 0.99), env, maps=20, gamma=0.99)
+    print(f"At that gamma, the expert's regret is {abs(result.regret).max():.3f}.")

@@ -1,6 +1,7 @@
 """A contract test for your own layers."""
 
 import copy
+import difflib
 import inspect
 import json
 import warnings
@@ -13,12 +14,15 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
-from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.grid import GOAL, ICE, Array
 from pfl.core.model.moves import Moves
+from pfl.core.model.observations import one_by_one
 from pfl.core.model.tables import Tables
 from pfl.core.model.view import STOOD, View
 from pfl.core.solve.routes import UNREACHABLE, reachable, start_hops
-from pfl.core.stack.dynamics import answer_of, compile_tables
+from pfl.core.stack.answers import answer_of
+from pfl.core.stack.dynamics import compile_tables
+from pfl.core.stack.hooks import ROLES
 from pfl.core.stack.layer import Layer, arguments_of
 from pfl.core.wrapped import core_of, world_of
 from pfl.preset import LAKE_ENV_ID
@@ -36,10 +40,11 @@ def check_layer(
 ) -> None:
     """Raises `AssertionError`, naming the broken promise, unless the layer keeps the contract.
 
-    It checks that the hooks are pure and independent of the batch, that slips are probabilities,
-    that modes and features stay in their bounds, that `letters`, `keeps_routes` and
-    `valid_on_terrain` are true, that the shared hooks leave a lone agent alone, that the spec and
-    the blueprint rebuild the same lakes, and that Gymnasium's `check_env` passes.
+    It checks that the hooks are spelt right, pure and independent of the batch, that slips and
+    events have chances, that modes and observations stay in their bounds, that every reward can be
+    paid, that `letters`, `keeps_routes` and `valid_on_terrain` are true, that the shared hooks
+    leave a lone agent alone, that the spec and the blueprint rebuild the same lakes, and that
+    Gymnasium's `check_env` passes.
 
     Args:
         layer: A `pfl.Layer` subclass, or a function from an env to the layer around it.
@@ -53,11 +58,14 @@ def check_layer(
 
     name = wrap(_core(settings)).name
     for check in (
+        _spelling,
         _hooks,
         _declarations,
+        _rewards,
         _routes,
         _sharing,
         _features,
+        _observations,
         _spec,
         _blueprint,
         _gymnasium,
@@ -94,9 +102,28 @@ def _slips(tables: Tables) -> list[Array]:
     return [np.resize(tables.slip.per_lake(letter), shape) for letter in tables.letters]
 
 
+def _spelling(wrap: Wrap, settings: Mapping[str, Any]) -> None:
+    """A name that is nearly one of the protocol's, and that none of the layer's own code uses."""
+    kinds = [kind for kind in type(wrap(_core(settings))).__mro__ if kind not in Layer.__mro__]
+    members = {name: value for kind in kinds for name, value in vars(kind).items()}
+    functions = [inspect.unwrap(value) for value in members.values() if inspect.isfunction(value)]
+    used = {name for function in functions for name in _names_in(function.__code__)}
+    protocol = {"attached", "priority", *(name for role in ROLES for name in vars(role))}
+    free = [name for name in protocol - members.keys() if not name.startswith("_")]
+    for name, value in members.items():
+        if not (hasattr(Layer, name) or name in used or name[0] == "_" or type(value) is property):
+            for meant in difflib.get_close_matches(name, free, n=1, cutoff=0.75):
+                raise AssertionError(f"nothing reads its {name}: did you mean {meant}?")
+
+
+def _names_in(code: Any) -> set[str]:
+    return set(code.co_names).union(*map(_names_in, filter(inspect.iscode, code.co_consts)))
+
+
 def _hooks(wrap: Wrap, settings: Mapping[str, Any]) -> None:
     env = wrap(_core(settings))
-    before = {k: copy.copy(v) for k, v in vars(env).items() if isinstance(v, _PLAIN)}
+    [own] = (vars(layer) for layer in core_of(env).world.layers if layer.name == env.name)
+    before = {k: copy.copy(v) for k, v in own.items() if isinstance(v, _PLAIN)}
     lakes = _lakes(env)
     for again in (_lakes(env), _lakes(wrap(_core(settings)))):
         _require(
@@ -104,7 +131,7 @@ def _hooks(wrap: Wrap, settings: Mapping[str, Any]) -> None:
             "its hooks are not pure: the same lakes came out differently. Draw only from `noise`",
         )
     for name, value in before.items():
-        unchanged = data_equivalence(value, vars(env)[name], exact=True)
+        unchanged = data_equivalence(value, own[name], exact=True)
         _require(unchanged, f"its hooks are not pure: they changed self.{name}")
     for rows in ([0], [1], [len(lakes) - 1], [row % len(lakes) for row in (7, 3, 12)]):
         _require(
@@ -129,10 +156,28 @@ def _declarations(wrap: Wrap, settings: Mapping[str, Any]) -> None:
         np.array_equal(tables.tiles[:, : tables.area], placed.tiles),
         "its board_in_mode changes mode 0, which must be the lake as `place` left it",
     )
-    if (env.valid_on_terrain or lakes.stack.has_modes(env)) and not world_of(env).fixed:
+    if (
+        env.valid_on_terrain or lakes.stack.has_modes(env) or env.implements("move_ends")
+    ) and not world_of(env).fixed:
         _require(
             (start_hops(tables)[1] < UNREACHABLE).all(),
             "it sets valid_on_terrain or keeps_routes, but cuts a start off its goals",
+        )
+
+
+def _rewards(wrap: Wrap, settings: Mapping[str, Any]) -> None:
+    """A letter that pays otherwise than all the ice around it, though no move ever ends on it."""
+    tables = _lakes(wrap(_core(settings))).tables
+    arrivals = tables.outcomes(np.flatnonzero(reachable(tables) & ~tables.terminal)).arrival
+    ice, reward = tables.tiles == ICE, tables.reward
+    low = reward.min(axis=1, where=ice, initial=np.inf, keepdims=True)
+    high = reward.max(axis=1, where=ice, initial=-np.inf, keepdims=True)
+    special = (reward != 0) & (reward != low) & (low >= high)
+    for code in np.setdiff1d(tables.tiles[special], tables.tiles.take(arrivals)):
+        raise AssertionError(
+            f"its reward on {chr(code)!r} can never be paid, as no move ends there: the tile is "
+            "solid, sends the agent on, or is repainted. Pay in move_reward, where "
+            "moves.at_entered looks up the tile that a move goes into"
         )
 
 
@@ -152,12 +197,24 @@ def _routes(wrap: Wrap, settings: Mapping[str, Any]) -> None:
     states = (theirs[:, None] * area + np.arange(area)).ravel()
     kept = np.array_equal(without.next_state[:, states], states[tables.next_state])
     kept &= np.array_equal(without.terminal[:, states], tables.terminal)
+    kept &= np.array_equal(without.success[:, states], tables.success)
+    if env.implements("move_ends"):  # a risk leaves a route open, and a certain end does not
+        kept &= np.array_equal(_sure_ends(without)[:, states], _sure_ends(tables))
     if not (others.layers or stack.landscaper or lakes.redrawn.any()):
         plain = _lakes(_core(settings), range(len(lakes))).tables
         kept &= np.array_equal(plain.terminal, without.terminal)
     _require(
-        kept, "it sets keeps_routes, but changes where moves lead or which tiles end the episode"
+        kept, "it sets keeps_routes, but changes where moves lead, or which end or win the episode"
     )
+
+
+def _sure_ends(tables: Tables) -> Array:
+    """(lake, state, direction) mask of the moves that `move_ends` ends whatever the event."""
+    if tables.event_state is None:
+        return np.zeros(tables.next_state.shape, bool)
+    return (tables.event_ends | (tables.event_chance == 0)).all(axis=3) & ~tables.terminal[
+        ..., None
+    ]
 
 
 def _sharing(wrap: Wrap, settings: Mapping[str, Any]) -> None:
@@ -230,7 +287,7 @@ def _features(wrap: Wrap, settings: Mapping[str, Any]) -> None:
         view.letters = lakes.stack.letters
         if env.reads_last_step:
             view.last_action, view.last_reward = actions[part], rewards[part]
-        values, shape = np.asarray(env.features(view)), (len(view.state), len(bounds))
+        values, shape = np.asarray(lakes.stack.features(env, view)), (len(view.state), len(bounds))
         _require(values.shape == shape, f"its features have the shape {values.shape}, not {shape}")
         return values
 
@@ -240,6 +297,26 @@ def _features(wrap: Wrap, settings: Mapping[str, Any]) -> None:
         ((bounds[:, 0] <= values) & (values <= bounds[:, 1])).all(),
         "its features leave their feature_bounds",
     )
+
+
+def _observations(wrap: Wrap, settings: Mapping[str, Any]) -> None:
+    env = wrap(_core(settings))
+    lakes = _lakes(env)
+    if not env.implements("observe") or lakes.stack.observes_hidden:
+        return
+    (rows, states), space = _some_states(lakes.tables), env.observation_space
+
+    def ask(part: slice) -> Any:
+        view = View(lakes.tables, rows[:32][part], states[:32][part])
+        view.last_action, view.last_reward = -np.ones_like(view.state), 0.0 * view.state
+        return lakes.stack.observe(view)
+
+    def flat(part: slice) -> Array:
+        return np.array([gym.spaces.flatten(space, one) for one in one_by_one(ask(part))])
+
+    inside = all(one in space for one in one_by_one(ask(slice(None))))
+    _require(inside, "its observations are not in its space")
+    _treats_rows_alone("observe", flat)
 
 
 def _spec(wrap: Wrap, settings: Mapping[str, Any]) -> None:

@@ -1,5 +1,5 @@
 """pfl's taskset for verifiers, which finds a plug-in only under a top-level name: `pfl-lake`."""
 
-from pfl.llm.verifiers_plugin import TextEnv, LakeTaskset
+from pfl.llm.verifiers_plugin import LakeTaskset, TextEnv
 
-__all__ = ["TextEnv", "LakeTaskset"]
+__all__ = ["LakeTaskset", "TextEnv"]

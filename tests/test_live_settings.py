@@ -92,6 +92,7 @@ CHANGES = {
     "first_map": 50,
     "terrain": "maze",
     "fog_radius": 2,
+    "emit_action_mask": True,
     "maps": [3, 4],
 }
 
@@ -104,9 +105,9 @@ def test_each_argument_of_the_preset_is_live_and_shows_in_the_spec(name, value):
     before = play(env, 40)
     assert name not in env.spec.kwargs or name in base
     env.set_wrapper_attr(name, value)
-    assert env.get_wrapper_attr(name) == env.spec.kwargs[name] == value
+    assert env.get_wrapper_attr(name) == env.unwrapped.spec.kwargs[name] == value
     np.testing.assert_equal(play(env, 40), expected)
-    np.testing.assert_equal(play(gym.make(env.spec), 40), expected)
+    np.testing.assert_equal(play(gym.make(env.unwrapped.spec, 200), 40), expected)
     assert repr(before) != repr(expected)
 
 
@@ -118,7 +119,7 @@ def test_every_argument_can_be_read():
 
 def test_a_layers_own_attribute_is_a_setting():
     layer = stack(["MirrorIce"])
-    env = gym.wrappers.RecordEpisodeStatistics(w.EmitMap(layer))
+    env = w.EmitMap(gym.wrappers.RecordEpisodeStatistics(layer))
     assert env.spec.additional_wrappers[0].kwargs["prob"] == 0.3
     env.reset(seed=0)
     world = env.unwrapped.world
@@ -183,3 +184,28 @@ def test_a_schedule_through_sb3s_own_vec_env():
     envs.env_method("set_maps", [7])
     envs.reset()
     assert envs.get_attr("lake") == [preset(hole_prob=0.0).world.lake(7)] * 2
+
+
+def test_a_layer_that_keeps_its_arguments_to_itself_is_built_again_with_them():
+    class Hot(Lava):
+        name = "Lava"
+
+        def __init__(self, env, percent):
+            super().__init__(env, prob=percent / 100)
+
+    env = Hot(pfl.LakeEnv(map_seed=0), 10)
+    env.set_wrapper_attr("hole_prob", 0.0)
+    assert (
+        env.unwrapped.lake.board
+        == Lava(pfl.LakeEnv(map_seed=0, hole_prob=0), 0.1).unwrapped.lake.board
+    )
+    with pytest.raises(ValueError, match="constructor of Lava.*prob"):
+        env.prob = 0.5
+
+
+def test_an_assignment_that_no_hook_would_see_is_refused():
+    env = w.FogOfWar(pfl.LakeEnv())
+    with pytest.raises(AttributeError, match="would not reach the hooks of FogOfWar"):
+        env.forgets_trail = True
+    with pytest.raises(AttributeError, match="a World is immutable"):
+        env.unwrapped.world.layers[0].radius = 2

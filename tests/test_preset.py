@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -9,7 +10,8 @@ import pfl
 from examples.custom_layer import Wind
 from pfl import LakeEnv, ProceduralFrozenLakeEnv
 from pfl import wrappers as w
-from pfl.preset import setting_names
+from pfl.core.wrapped import world_of
+from pfl.preset import idle_settings, make_preset, setting_names
 from tests.support import PRESET, make, play
 
 # For each argument: what it needs beside it, and a value that must change what the env does.
@@ -31,12 +33,12 @@ EFFECTS = {
     "goal_pos": ({}, 27),
     "goal_pos_prob": ({}, 0.1),
     "min_hops": ({}, 9),
-    "max_tries": ({"min_hops": 11}, 1),
     "slippery_success_rate": ({"mirror_prob": 1}, 0.9),
     "goal_reward_low": ({"emit_map": True}, 0.5),
     "goal_reward_high": ({"emit_map": True}, 2),
     "emit_map": ({}, True),
     "emit_q_star": ({}, True),
+    "emit_action_mask": ({}, True),
     "q_star_gamma": ({"emit_q_star": True}, 0.5),
     "permute_obs": ({}, True),
     "permute_actions": ({}, True),
@@ -63,18 +65,21 @@ EFFECTS = {
 }
 
 
-@pytest.mark.parametrize("name", setting_names())
+def test_max_tries_bounds_the_search():
+    make(map_seed=0, min_hops=11).reset()
+    with pytest.raises(RuntimeError, match="max_tries=1 attempts"):
+        make(map_seed=0, min_hops=11, max_tries=1).reset()
+
+
+@pytest.mark.parametrize("name", [name for name in setting_names() if name != "max_tries"])
 def test_every_argument_has_an_effect(name):
     def behaviour(settings):
         env = make(**{"map_seed": 0, "render_mode": "ansi", **settings})
-        try:
-            history = play(env, 80)
-            if "fixed_map" not in settings:
-                for _ in range(4):
-                    env.reset(options={"regenerate_map": True})
-                    history += play(env, 20, reset=False)
-        except RuntimeError as error:
-            return str(error)
+        history = play(env, 80)
+        if "fixed_map" not in settings:
+            for _ in range(4):
+                env.reset(options={"regenerate_map": True})
+                history += play(env, 20, reset=False)
         return repr(history)
 
     base, value = EFFECTS[name]
@@ -165,7 +170,8 @@ def test_a_map_gets_its_layer_from_the_preset_and_names_it_otherwise(fixed_map, 
 def test_neutral_entries_need_no_layer_and_the_preset_adds_no_tiles():
     blueprint = {"board": ["SFFG"], "rewards": {"3": 1.0}, "sleighs": {"pairs": []}}
     assert w.EmitMap(LakeEnv(fixed_map=blueprint)).reset()[1]["map"]["rewards"] == {3: 1.0}
-    env = make(fixed_map=["SFFG"], mirror_prob=1, sleigh_pair_count=1)
+    with pytest.warns(UserWarning, match="no effect on a fixed_map"):
+        env = make(fixed_map=["SFFG"], mirror_prob=1, sleigh_pair_count=1)
     assert env.unwrapped.lake.board == ("SFFG",)
     with pytest.raises(ValueError, match="did you mean 'rewards'"):
         make(fixed_map={"board": ["SG"], "reward": {1: 2}}).reset()
@@ -199,12 +205,81 @@ def test_playing_imports_nothing_but_gymnasium_and_numpy():
     assert not loaded & {"pygame", "scipy", "PIL", "pettingzoo", "typer", "rich", "yaml", "torch"}
 
 
-def test_attributes_can_be_switched_on_a_live_env():
-    env = ProceduralFrozenLakeEnv(fixed_map=["SFFG"])
-    env.reset(), env.step(pfl.RIGHT)
+def test_switches_hold_from_the_next_reset_on():
+    env = ProceduralFrozenLakeEnv(fixed_map=["SFFG"], render_mode="ansi")
+    env.reset()
     env.emit_q_star, env.q_star_gamma, env.unwrapped.fog_of_war = True, 0.5, False
-    env.render_mode = "ansi"
-    assert env.step(pfl.UP)[4]["q_star"].max() == 0.5
+    assert env.step(pfl.UP)[4] == {}
+    assert "G" not in env.render()
+    assert env.reset()[1]["q_star"].max() == 0.25
     assert "G" in env.render()
-    env.emit_q_star, env.emit_map = False, True
-    assert list(Wind(env, prob=0).step(pfl.UP)[4]) == ["map"]
+
+
+IDLE = [
+    ({"slippery_success_rate": 0.8}, "slippery_success_rate"),
+    (
+        {"fixed_map": {"board": ["SMG"], "success_rate": 0.5}, "slippery_success_rate": 0.8},
+        "slippery_success_rate",
+    ),
+    (
+        {"fixed_map": {"board": ["SG"], "rewards": {1: 0.5}}, "goal_reward_high": 2},
+        "goal_reward_high",
+    ),
+    ({"start_pos": 27, "start_pos_prob": 0.1}, "start_pos_prob"),
+    ({"terrain": "maze", "tree_prob": 0.1}, "tree_prob"),
+    *(
+        ({"fixed_map": ["SFG"], name: EFFECTS[name][1]}, name)
+        for name in ("mirror_prob", "key_and_door", "terrain", "hole_prob", "width", "min_hops")
+    ),
+]
+
+
+@pytest.mark.parametrize(("settings", "name"), IDLE)
+def test_a_setting_with_no_effect_is_named(settings, name):
+    with pytest.warns(UserWarning, match=f"{name}=.* has no effect") as caught:
+        make(**settings)
+    assert len(caught) == 1
+    assert list(idle_settings(settings)) == [name]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", EFFECTS)
+def test_a_setting_with_an_effect_is_not_called_idle(name):
+    base, value = EFFECTS[name]
+    make(**base | {name: value})
+    assert idle_settings(base | {name: value}) == {}
+
+
+@pytest.mark.parametrize(("name", "value"), [("map_name", "4x4"), ("desc", ["SF", "HG"])])
+def test_a_frozen_lake_tutorials_call_gets_the_one_that_does_the_same(name, value):
+    with pytest.raises(TypeError, match="Here, write") as caught:
+        make(**{"desc": None, name: value})
+    call = re.search(r"write (gym.make\(.*?is_slippery=True\))", str(caught.value))[1]
+    theirs = gym.make("FrozenLake-v1", **{name: value}).unwrapped
+    assert eval(call, {"gym": gym, "gymnasium": gym}).unwrapped.P == theirs.P
+
+
+def test_a_letter_that_the_preset_has_claimed_names_both_layers_and_the_way_out():
+    class Candy(pfl.Layer):
+        letters = "C"
+
+    with pytest.raises(ValueError, match="Coins and Candy both claim.*stack on pfl.LakeEnv"):
+        Candy(make(fixed_map=["SCG"]))
+    assert Candy(LakeEnv(fixed_map=["SCG"])).reset()[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("given", "limit"),
+    [({}, 200), ({"max_episode_steps": None}, 200), ({"max_episode_steps": -1}, None)],
+)
+def test_the_time_limit_is_gymnasiums_in_every_form(given, limit):
+    def length(step):
+        return next((count for count in range(1, 300) if step()), None)
+
+    settings = {"fixed_map": ["SFG"], **given}
+    single, envs = make(**settings), gym.make_vec(PRESET, 1, **settings)
+    again = gym.make_vec(single.spec, 1)
+    single.reset(), envs.reset(), again.reset()
+    assert length(lambda: single.step(0)[3]) == limit
+    assert length(lambda: envs.step([0])[3][0]) == length(lambda: again.step([0])[3][0]) == limit
+    assert world_of(make_preset(**settings)).time_limit == limit  # as `pfl.sb3` builds it

@@ -1,12 +1,12 @@
 """An env's attributes that stand for its settings and its model, and the spec that lists them."""
 
 import copy
-import gc
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 
 from pfl.core.changes import arguments_to_make, settings_of
 from pfl.core.model.read_only import refuse_edit
@@ -45,14 +45,21 @@ def spec_after(spec: Any, before: World, after: World) -> Any:
         replace(wrapper, kwargs=layers.get(wrapper.name, wrapper.kwargs))
         for wrapper in spec.additional_wrappers
     )
+    if "map_seed" in spec.kwargs and after.map_seed != before.map_seed:
+        differing["map_seed"] = after.map_seed
     return replace(spec, kwargs=spec.kwargs | differing, additional_wrappers=wrappers)
 
 
-def forget_cached_specs(core: gym.Env[Any, Any]) -> None:
-    """Gymnasium's wrappers each keep a copy of the spec, and none is known to the env beneath."""
-    for thing in gc.get_objects():
-        if issubclass(type(thing), gym.Wrapper) and getattr(thing, "unwrapped", None) is core:
-            thing._cached_spec = None
+def spec_with_seed(spec: Any, map_seed: int) -> Any:
+    """A spec, or None, that rebuilds the same lakes although their seed was drawn."""
+    if spec is None or spec.entry_point is None or spec.kwargs.get("map_seed") is not None:
+        return spec
+    creator = spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point)
+    try:
+        inspect.signature(creator).bind_partial(map_seed=map_seed)
+    except TypeError:  # a user's entry point that chooses the lakes itself
+        return spec
+    return replace(spec, kwargs=spec.kwargs | {"map_seed": map_seed})
 
 
 def _is_built(env: Any) -> bool:

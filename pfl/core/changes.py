@@ -4,43 +4,41 @@ A setting is an argument of the core, of a preset, or of a layer. A layer's goes
 by "Layer.argument".
 """
 
-from __future__ import annotations
-
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from typing import Any
 
 from pfl.core import checks
-from pfl.core.stack.layer import Layer, arguments_of
+from pfl.core.idle import IdleSettingWarning
+from pfl.core.stack.layer import arguments_of, wrap_like
 from pfl.core.world import World
 
 _PLAIN = (bool, int, float, str, type(None))
-_TERRAIN_ONLY = {"width", "height", "min_border", "max_border", "shoreline_jaggedness"}
-_TERRAIN_ONLY |= {"tree_prob", "hole_prob", "max_tries"}
 
 
 def settings_of(world: World) -> dict[str, Any]:
     """Every setting by its full name. The values are the world's own: copy before changing."""
     layers = {layer.name: arguments_of(layer) for layer in world.layers}
     if world.preset:
-        layers = world.preset.layer_arguments(world) | layers
+        layers = world.preset.layer_arguments() | layers
     dotted = {f"{name}.{k}": v for name, arguments in layers.items() for k, v in arguments.items()}
     return arguments_to_make(world) | dotted
 
 
 def arguments_to_make(world: World) -> dict[str, Any]:
     """Those of the core, and of its preset."""
-    return {**world._core_arguments, **(world.preset.arguments(world) if world.preset else {})}
+    return {**world._core_arguments, **(world.preset.arguments if world.preset else {})}
 
 
 def candidates(world: World, name: str) -> list[str]:
     """The full names that `name` could stand for."""
     found = [full for full in settings_of(world) if name in (full, full.rpartition(".")[2])]
-    if name in found and world.preset:  # its own layers' arguments are the same settings
-        return [f for f in found if f == name or world.preset.name_for(world, f) is None]
+    if name in found:  # the arguments of a preset's layers are the same settings as its own
+        return [f for f in found if f == name or not _is_the_presets(world, f.partition(".")[0])]
     stacked = {layer.name for layer in world.layers}
-    return [f for f in found if f == name or f.partition(".")[0] in stacked] or found
+    return [f for f in found if f.partition(".")[0] in stacked] or found
 
 
 def full_name(world: World, name: str) -> str:
@@ -57,56 +55,70 @@ def full_name(world: World, name: str) -> str:
     return found[0]
 
 
-def acts_at_once(world: World, changes: Iterable[str]) -> bool:
-    return bool(world.preset and world.preset.switches.issuperset(changes))
-
-
-def changed(world: World, changes: Mapping[str, Any]) -> World:
+def changed(world: World, changes: Mapping[str, Any], new_core: Callable[..., Any]) -> World:
     """The world with other settings, or the same one. Raises if a running env could not go on."""
-    current, own = settings_of(world), {}
-    by_layer: dict[str, dict[str, Any]] = defaultdict(dict)
+    current = settings_of(world)
+    by_owner: dict[str, dict[str, Any]] = defaultdict(dict)  # "" has the core's and the preset's
     for name, value in changes.items():
         full = full_name(world, name)
         if type(value) in _PLAIN and type(current[full]) is type(value) and current[full] == value:
             continue
         layer, _, argument = full.rpartition(".")
-        if not layer:
-            own[full] = value
-        elif world.preset and (alias := world.preset.name_for(world, full)) is not None:
-            if not alias:
+        if world.preset and _is_the_presets(world, layer):
+            if (alias := world.preset.name_for(layer, argument)) is None:
                 raise ValueError(f"the preset has no argument for {full}; stack {layer} yourself")
-            own[alias] = value
-        else:
-            by_layer[layer][argument] = value
-    if not (own or by_layer):
+            layer, argument = "", alias
+        by_owner[layer][argument] = value
+    if not by_owner:
         return world
-    if world.fixed and (unused := own.keys() & _TERRAIN_ONLY):
-        raise ValueError(f"{min(unused)} has no effect on a fixed_map")
 
-    new = world
-    if own and world.preset:
-        new = world.preset.changed(world, own)
-    elif own:
-        new = moved_onto(World.of(world._core_arguments | own), world, world.layers, own)
-    for layer, arguments in by_layer.items():
-        [old] = (one for one in new.layers if one.name == layer)
-        new = old._rebuilt_on(replace(new, stack=new.stack.without([layer])), arguments)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        new = _built_again(world, by_owner, new_core)
+    for warning in caught:
+        _pass_on(warning.message, by_owner[""], world)
     if new.shape != world.shape or new.space() != world.space():
         raise ValueError(
             f"assigning {', '.join(changes)} would change the canvas or the observation space "
             f"({world.space()}), which a running env cannot do; make a new env"
         )
-    if not acts_at_once(world, changes):
-        new.check()
+    new.check()
     return new
 
 
-def moved_onto(base: World, old: World, layers: Iterable[Layer], changes: Iterable[str]) -> World:
-    """A newly built world, with what it should keep of an older one."""
-    map_seed = base.map_seed if "map_seed" in changes else old.map_seed
-    base = replace(
-        base, map_seed=map_seed, gamma=old.gamma, time_limit=old.time_limit, agents=old.agents
+def _built_again(
+    world: World, by_owner: Mapping[str, dict[str, Any]], new_core: Callable[..., Any]
+) -> World:
+    """Through the constructors of the core, the preset and each layer, which check everything."""
+    own, settings = by_owner[""], world._core_arguments
+    env = core = new_core(**{name: own.get(name, value) for name, value in settings.items()})
+    if "map_seed" not in own:  # it may have been drawn
+        core.world = replace(core.world, map_seed=world.map_seed)
+    if world.preset:
+        env = world.preset.stack(core, {k: v for k, v in own.items() if k not in settings})
+    for layer in world.stack.as_wrapped:
+        if not _is_the_presets(world, layer.name):
+            env = wrap_like(layer, env, by_owner[layer.name])
+    new: World = core.world
+    return replace(
+        new, time_limit=world.time_limit, agents=world.agents, trial_episodes=world.trial_episodes
     )
-    for layer in layers:  # a layer may size itself by the fixed map
-        base = layer._rebuilt_on(base, {}) if "fixed_map" in changes else base.plus(layer)
-    return base
+
+
+def _pass_on(warning: Any, assigned: Container[str], world: World) -> None:
+    """Of the idle settings, only those just assigned are news. A fixed map never wakes one."""
+    if isinstance(warning, IdleSettingWarning):
+        if warning.setting not in assigned:
+            return
+        if world.fixed and "fixed_map" in str(warning):
+            raise ValueError(str(warning))
+    warnings.warn(warning, stacklevel=4)
+
+
+def _is_the_presets(world: World, layer: str) -> bool:
+    """Whether the preset has stacked this layer, or would if its arguments called for it."""
+    if world.preset is None:
+        return False
+    if any(other.name == layer for other in world.layers):
+        return layer in world.preset.layer_names
+    return layer in world.preset.layer_arguments()

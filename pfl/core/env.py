@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from operator import index
 from typing import Any
 
@@ -12,14 +14,17 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.core import changes, checks
-from pfl.core.attributes import forget_cached_specs, part_of_model, setting, spec_after
+from pfl.core.attributes import part_of_model, setting, spec_after, spec_with_seed
+from pfl.core.idle import CORE_NEEDS, idle, report
 from pfl.core.model.grid import Array
 from pfl.core.model.lake import Lake
 from pfl.core.model.scene import RENDER_FPS, RENDER_MODES, Scene, Screen
-from pfl.core.model.tables import Transitions
+from pfl.core.model.transitions import Transitions
 from pfl.core.model.view import STOOD, TOUCHED
 from pfl.core.play.scalar import ScalarLake
-from pfl.core.stack.layer import Layer, arguments_of, chain
+from pfl.core.solve.q_star import q_table
+from pfl.core.stack.layer import Layer, arguments_of
+from pfl.core.stack.wrapping import chain
 from pfl.core.world import World
 
 
@@ -39,7 +44,6 @@ class LakeEnv(gym.Env[Any, Any]):
 
     metadata: dict[str, Any] = {"render_modes": list(RENDER_MODES), "render_fps": RENDER_FPS}
     _spec: Any = None
-    _spec_was_read = False
     _reward_range: tuple[float, float] | None = None
 
     def __init__(
@@ -68,10 +72,9 @@ class LakeEnv(gym.Env[Any, Any]):
         self.render_mode = render_mode
         self.action_space = gym.spaces.Discrete(4)
         self._wrappers: dict[str, Layer] = {}
-        self.lastaction: int | None = None
         self._space: gym.Space[Any] | None = None
-        self._s = 0
         self._ready = False  # whether `step` may go straight ahead
+        report(CORE_NEEDS, idle(CORE_NEEDS, given, LakeEnv.__init__, self.world))
 
     def reset(
         self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
@@ -83,8 +86,8 @@ class LakeEnv(gym.Env[Any, Any]):
         if seed is not None or self._np_random is None:
             super().reset(seed=seed)
             play.draw_from(super().np_random, ahead=True)
-        state = self._s = starts[int(play.uniform() * len(starts))]
-        self.lastaction = None
+        state = play.state = starts[int(play.uniform() * len(starts))]
+        play.last_action, play.was_cut, play.has_won = None, False, False
         play.mark(state)
         if not self._ready:
             self._resume()
@@ -100,13 +103,17 @@ class LakeEnv(gym.Env[Any, Any]):
             checks.action(action)
         if not self._ready:
             self._resume()
-        play, before = self._play, self._s
-        self.lastaction, direction, state = play.aim(before, action)
-        tables, origin = play.tables, play.origin
+        play = self._play
+        tables, origin, before = play.tables, play.origin, play.state
+        if not tables.is_plain:
+            reward, terminated = play.step_by_arrays(action)
+            observation, info = self._report(action, reward)
+            return observation, reward, terminated, False, info
+        play.last_action, direction, state = play.aim(before, action)
         if tables.terminal[origin + before]:
             state, reward, terminated = before, 0.0, True
         else:
-            self._s = state
+            play.state = state
             reward, terminated = tables.reward[origin + state], tables.terminal[origin + state]
             if tables.move_reward is not None:
                 reward += tables.move_reward[4 * (origin + before) + direction]
@@ -126,9 +133,13 @@ class LakeEnv(gym.Env[Any, Any]):
 
     def scene(self) -> Scene:
         """What a picture of this moment shows, as a plain value."""
-        lake = self.lake
-        hidden = self._play.world.stack.hidden(self._play.view(np.array([self._s])))
-        return lake.scene(((self._s, self.lastaction),), None if hidden is None else hidden[0])
+        lake, play = self.lake, self._play
+        hidden = play.world.stack.hidden(play.view())
+        return lake.scene(((play.state, play.last_action),), None if hidden is None else hidden[0])
+
+    def current_info(self) -> dict[str, Any]:
+        """The `info` that a step to the current state gives."""
+        return self._loaded().info(self.s)
 
     def compute_q_table(
         self,
@@ -142,7 +153,7 @@ class LakeEnv(gym.Env[Any, Any]):
         `gamma` defaults to the stack's, or 0.999. The solve is exact, so `max_iter` and
         `tolerance` change nothing: they are accepted for programs that pass them.
         """
-        return self.lake.q_table(self.world.gamma, max_iter, tolerance, gamma=gamma)
+        return q_table(self.lake.tables, self.world.gamma, max_iter, tolerance, gamma=gamma)
 
     def change(self, settings: Mapping[str, Any]) -> None:
         """Assigns arguments of the core, the preset or the layers, all or none.
@@ -155,22 +166,26 @@ class LakeEnv(gym.Env[Any, Any]):
         >>> env.lake.states("H")
         []
         """
-        play, before, running = self._play, self.world, self._play.world
-        play.change(settings)
-        if self.world is before:
+        before = self.world
+        if (world := changes.changed(before, settings, LakeEnv)) is before:
             return
-        if play.world is not running:
-            self._fit_state(running)
-        self._ready = False
-        after, twins = changes.settings_of(self.world), {type(t): t for t in self.world.layers}
+        self._play.change(world)
+        self._ready, self._spec = False, spec_after(self._spec, before, world)
+        after, successors = changes.settings_of(world), {type(new): new for new in world.layers}
         for name, wrapper in self._wrappers.items():
             own = {k: after.get(f"{name}.{k}", v) for k, v in arguments_of(wrapper).items()}
-            if any(own[k] is not v for k, v in arguments_of(wrapper).items()):
-                wrapper._read_as(own, twins.get(type(wrapper)))
-        self._spec = spec_after(self._spec, before, self.world)
-        if self._spec_was_read:
-            forget_cached_specs(self)
-            self._spec_was_read = False
+            wrapper._follow(own, successors.get(type(wrapper)))
+            for beneath in chain(wrapper):  # the wrappers outside all layers are not known here
+                beneath._cached_spec = None
+
+    @contextmanager
+    def showing(self, other: LakeEnv) -> Iterator[None]:
+        """For a while, this env reads as another does: for code that holds this one."""
+        own, self._play = self._play, other._play
+        try:
+            yield
+        finally:
+            self._play = own
 
     def has_wrapper_attr(self, name: str) -> bool:
         return hasattr(self, name) or bool(changes.candidates(self.world, name))
@@ -188,8 +203,8 @@ class LakeEnv(gym.Env[Any, Any]):
 
     @property
     def spec(self) -> Any:
-        self._spec_was_read = True
-        return self._spec
+        """It follows assigned settings, and holds a `map_seed` that was drawn."""
+        return spec_with_seed(self._spec, self.map_seed)
 
     @spec.setter
     def spec(self, spec: Any) -> None:
@@ -211,7 +226,8 @@ class LakeEnv(gym.Env[Any, Any]):
             checks.refuse("world.shape", world.shape, f"{(self.nrow, self.ncol)}, as this env's is")
         running = self._play.world
         self._play.use(world)
-        self._fit_state(running)
+        if _modes_of(running) != _modes_of(world):  # the mode would now mean something else
+            self._play.state %= world.tiles
         self._space, self._ready = None, False
 
     @property
@@ -265,14 +281,29 @@ class LakeEnv(gym.Env[Any, Any]):
     @property
     def s(self) -> int:
         """The agent's canonical state: `mode * tiles + tile`."""
-        self._loaded()
-        return self._s
+        return self._loaded().state
 
     @s.setter
     def s(self, state: int) -> None:
-        self._loaded()
-        self._s = checks.integer("s", state, 0, self._play.world.states - 1)
-        self._play.mark(self._s)
+        play = self._loaded()
+        play.state = checks.integer("s", state, 0, play.world.states - 1)
+        play.was_cut = play.has_won = False
+        play.mark(play.state)
+
+    @property
+    def won(self) -> bool:
+        """Whether this episode has had success: by default, whether it has reached a goal."""
+        play = self._loaded()
+        return play.has_won or (play.tables.success[play.origin + play.state] and not play.was_cut)
+
+    @property
+    def lastaction(self) -> int | None:
+        """Canonical, or None after a reset."""
+        return self._play.last_action
+
+    @lastaction.setter
+    def lastaction(self, action: int | None) -> None:
+        self._play.last_action = action
 
     @property
     def tile(self) -> int:
@@ -332,47 +363,30 @@ class LakeEnv(gym.Env[Any, Any]):
         before = self.world
         try:
             layer.attached(self)
-            self.world = self.world.plus(layer._twin(vars(layer)))
+            self.world = self.world.plus(layer)
         except ValueError:
             if self.world is not before:
                 self.world = before
             raise
         self._wrappers[layer.name] = layer
+        if layer.implements("draw_terrain") and not before.fixed:
+            report(CORE_NEEDS, idle(CORE_NEEDS, before.settings, LakeEnv.__init__, self.world))
 
-    def _assign(self, layer: Layer, argument: str, value: Any) -> None:
-        if self._wrappers.get(layer.name) is not layer:
-            raise AttributeError(
-                f"a hook, or code that holds a World, changed self.{argument} of {layer.name}. "
-                f"Hooks are pure and a World is immutable: use env.set_wrapper_attr"
-            )
-        self.change({f"{layer.name}.{argument}": value})
-
-    @staticmethod
-    def _stand_in(world: World) -> LakeEnv:
-        """A core to build a layer on."""
-        core = LakeEnv()
-        core._play.use(world)
-        return core
-
-    def _fit_state(self, earlier: World) -> None:
-        """Drops the mode, if it would now mean something else."""
-        old, new = (
-            [(layer.name, layer.mode_count) for layer in world.stack.stateful]
-            for world in (earlier, self._play.world)
-        )
-        if old != new:
-            self._s %= earlier.tiles
+    def _finish_attaching(self, layer: Layer) -> None:
+        """Its constructor may have set more attributes since it attached the layer."""
+        world = self.world
+        self.world = replace(world, stack=world.stack.without([layer.name])).plus(layer)
 
     def _loaded(self) -> ScalarLake:
         """Builds the current lake, if it has not been played or the world has changed."""
         play = self._play
         if not play.loaded:
-            tables, place = play.load(), play.origin + self._s
+            tables, place = play.load(), play.origin + play.state
             # A layer that has just joined may have redrawn the lake, or covered the agent's tile.
             doomed = tables.terminal[place] and chr(tables.tiles[place]) not in "SFHG"
             if play.number is None or play.lake.redrawn or doomed:
-                self._s = play.lake.states("S")[0]
-            play.mark(self._s)
+                play.state = play.lake.states("S")[0]
+            play.mark(play.state)
         return play
 
     def _resume(self) -> None:
@@ -385,17 +399,19 @@ class LakeEnv(gym.Env[Any, Any]):
 
     def _report(self, action: int, reward: float) -> tuple[Any, dict[str, Any]]:
         """The observation and the info."""
-        play, state = self._play, self._s
+        play = self._play
+        state = play.state
         info, stack = play.info(state), play.world.stack
         if self._screen.render_mode == "human":
             self.render()
         if stack.observes:
-            view = play.view(np.array([state]))
-            if stack.reads_last_step:
-                view.last_action, view.last_reward = np.array([action]), np.array([reward])
-            return stack.observe(view)[0], info
+            return play.observe(action, reward), info
         seen = play.tables.observation
         return state if seen is None else seen[play.origin + state], info
+
+
+def _modes_of(world: World) -> list[tuple[str, int]]:
+    return [(layer.name, layer.mode_count) for layer in world.stack.stateful]
 
 
 CORE_ARGUMENTS = tuple(inspect.signature(LakeEnv.__init__).parameters)[1:]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -14,44 +14,50 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.generate.layouts import as_given, fixed_layouts, generated_layouts
+from pfl.core.generate.layouts import as_given, check_covered, fixed_layouts, generated_layouts
+from pfl.core.generate.listed import ListedLayouts
 from pfl.core.generate.settings import TerrainSettings
 from pfl.core.limits import BATCH_STATES, MAX_LAKE_NUMBER, MAX_OBSERVATION_VALUES, MAX_VECTOR_TILES
 from pfl.core.model.fixed_map import FixedMap
 from pfl.core.model.grid import GOAL, Array, Shape
 from pfl.core.model.lake import Lake
-from pfl.core.model.lake_list import FIRST_BLUEPRINT, LakeList
+from pfl.core.model.lake_list import FIRST_BLUEPRINT
 from pfl.core.model.lakes import in_row_order
 from pfl.core.model.noise import fold, fresh_seeds, seed_keys
+from pfl.core.model.observations import appended_space, values_in
 from pfl.core.solve.routes import UNREACHABLE, start_hops
 from pfl.core.stack.compiled import CompiledLakes
 from pfl.core.stack.dynamics import compile_tables
 from pfl.core.stack.layer import Layer, arguments_of
 from pfl.core.stack.stack import Stack
 
-# The core's arguments that a terrain layer leaves without effect.
-SHORE_DEFAULTS = {"tree_prob": 0, "min_border": None, "max_border": None, "shoreline_jaggedness": 1}
-
 
 class Preset(Protocol):
     """What stacked a world's layers from arguments of its own, and can do so again."""
 
-    switches: frozenset[str]  # the arguments that act at once
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """As they were given, without the core's."""
 
-    def arguments(self, world: World) -> dict[str, Any]: ...
+    @property
+    def layer_names(self) -> frozenset[str]:
+        """Those that it stacked."""
 
-    def layer_arguments(self, world: World) -> dict[str, dict[str, Any]]:
+    def layer_arguments(self) -> dict[str, dict[str, Any]]:
         """For each layer that it could stack, by name."""
 
-    def name_for(self, world: World, setting: str) -> str | None:
-        """Its name for a "Layer.argument": "" if it has none, None if the layer is another's."""
+    def name_for(self, layer: str, argument: str) -> str | None:
+        """Its own name for an argument of one of those, if it has one."""
 
-    def changed(self, world: World, changes: Mapping[str, Any]) -> World: ...
+    def stack(self, core: Any, changes: Mapping[str, Any]) -> gym.Env[Any, Any]:
+        """A new core under its layers, with some of its arguments changed."""
 
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """What a stack is, apart from any episode. Immutable, and equal if built alike.
+    """What a stack is, apart from any episode: its settings, and its layers' classes and arguments.
+
+    It is immutable, and equal to any that was built alike. It holds no env and no lake.
 
     Users may rely on `settings`, `layers`, `map_seed`, `shape`, `tiles`, `modes`, `states` and
     `lake`. The rest is for the envs that are built from it.
@@ -61,7 +67,7 @@ class World:
         gamma: The discount of `compute_q_table` and of the oracle's expert.
         time_limit: None in `LakeEnv.world`, as the core never truncates.
         agents: How many share each lake, or None for the single-agent envs.
-        provisional: Names of layers that a later one evicts, if it claims their name or a letter.
+        trial_episodes: How many episodes on one lake make a trial, or None.
     """
 
     _core_arguments: dict[str, Any] = field(repr=False)
@@ -72,7 +78,7 @@ class World:
     gamma: float = 0.999
     time_limit: int | None = None
     agents: int | None = None
-    provisional: frozenset[str] = field(default=frozenset(), repr=False)
+    trial_episodes: int | None = None
     preset: Preset | None = field(default=None, repr=False)
 
     @classmethod
@@ -94,6 +100,9 @@ class World:
     def __hash__(self) -> int:
         return hash(self._identity)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
     @property
     def settings(self) -> dict[str, Any]:
         """A copy of the core's arguments, as given."""
@@ -114,7 +123,7 @@ class World:
 
     @cached_property
     def modes(self) -> int:
-        self.stack.check_modes(self.tiles)
+        self.stack.check_size(self.tiles)
         return self.stack.modes
 
     @cached_property
@@ -122,42 +131,43 @@ class World:
         return self.modes * self.tiles
 
     @cached_property
+    def redraws_starts(self) -> bool:
+        """Whether the number of starts changes by chance from one episode's lake to the next."""
+        return self.stack.chooser is not None and self._terrain.starts.prob is not None
+
+    @cached_property
     def batch_size(self) -> int:
         """How many lakes are best compiled at once."""
-        return max(1, BATCH_STATES // self.states)
+        return max(1, BATCH_STATES // (self.states * self.stack.events))
 
     @cached_property
     def goal_range(self) -> tuple[float, float]:
         """Bounds on what a goal pays, over all lakes."""
         bounds = list(self.stack.pays["G"])
         if self.fixed:
-            tables = compile_tables(self._checked_stack, as_given(self.fixed, self.stack))
+            tables = compile_tables(self.stack, as_given(self.fixed, self.stack))
             bounds += tables.reward[tables.tiles == GOAL].tolist()
         return min(bounds), max(bounds)
 
     def plus(self, new: Layer) -> World:
-        """With one more layer. Provisional layers wait for the first lake to be checked."""
-        evicted = {
-            old.name
-            for old in self.layers
-            if old.name in self.provisional
-            and (old.name == new.name or set(old.letters) & set(new.letters))
-        }
-        stack, provisional = self.stack.without(evicted).plus(new), self.provisional - evicted
-        if new.implements("next_mode"):
-            stack.without(provisional).check_modes(self.tiles)
-        unused = [n for n, default in SHORE_DEFAULTS.items() if self._core_arguments[n] != default]
-        if new is stack.landscaper and unused and not self.fixed:
-            message = f"{new.name} replaces the shore and trees, so it ignores {', '.join(unused)}"
-            warnings.warn(message, stacklevel=5)
-        return replace(self, stack=stack, provisional=provisional)
+        """With one more layer."""
+        try:
+            stack = self.stack.plus(new._apart())
+        except ValueError as error:
+            if self.preset and any(name in str(error) for name in self.preset.layer_names):
+                error.args = (f"{error}. To replace a layer of the preset, stack on pfl.LakeEnv",)
+            raise
+        if new.implements("next_mode") or new.event_count != 1:
+            stack.check_size(self.tiles)
+        return replace(self, stack=stack)
 
     def with_gamma(self, gamma: float) -> World:
         return replace(self, gamma=checks.discount("gamma", gamma))
 
-    def pinned(self) -> World:
-        """As if its `map_seed` had been given, so that the envs of a vector share it."""
-        return replace(self, _core_arguments={**self._core_arguments, "map_seed": self.map_seed})
+    def with_map_seed(self, seed: int) -> World:
+        """As if it had been given, so that the envs of a vector share it."""
+        settings = {**self._core_arguments, "map_seed": seed}
+        return replace(self, _core_arguments=settings, map_seed=seed)
 
     def lake(self, number: int = 0) -> Lake:
         """The lake with this `map_index`."""
@@ -167,31 +177,37 @@ class World:
     def check(self) -> None:
         """Raises now what the first reset would."""
         if listed := self.stack.lake_list:
-            listed.check(self._checked_stack, self.map_seed)
+            ListedLayouts(listed, self.stack, self.map_seed).check()
         self.compile(listed.numbers[:1] if listed else [0])
 
     def compile(
-        self, numbers: Iterable[int], map_keys: Array | None = None, lists: Iterable[LakeList] = ()
+        self,
+        numbers: Iterable[int],
+        map_keys: Array | None = None,
+        lists: Iterable[ListedLayouts] = (),
     ) -> CompiledLakes:
         """Lake `numbers[row]` for each row, of `map_seed` or of the seed with `map_keys[row]`.
 
-        A number may stand for a blueprint of the stack's list, or of one of `lists`.
+        A number may stand for a blueprint of one of `lists`, by default the stack's own.
         """
         array = np.array(numbers)
         keys = fold(seed_keys([self.map_seed]) if map_keys is None else map_keys, array)
-        stack, shared = self._checked_stack, self.agents is not None
+        stack, shared = self.stack, self.agents is not None
+        stack.check_size(self.tiles)
         if array.max() >= FIRST_BLUEPRINT:
             parts, redrawn = [], np.zeros(len(array), np.int64)
-            for listed in filter(None, {stack.lake_list, *lists}):
-                if len(rows := np.flatnonzero(listed.holds(array))):
-                    parts.append((rows, listed.layouts(array[rows], stack, self.map_seed)))
+            if not lists and stack.lake_list:
+                lists = [ListedLayouts(stack.lake_list, stack, self.map_seed)]
+            for blueprints in lists:
+                if len(rows := np.flatnonzero(blueprints.listed.holds(array))):
+                    parts.append((rows, blueprints.of(array[rows])))
             if len(rows := np.flatnonzero(array < FIRST_BLUEPRINT)):
                 layouts, redrawn[rows] = generated_layouts(self._terrain, stack, keys[rows])
                 parts.append((rows, layouts))
             return CompiledLakes.of(stack, in_row_order(parts), redrawn, shared)
         if self.fixed is None:
             return CompiledLakes.of(stack, *generated_layouts(self._terrain, stack, keys), shared)
-        self.fixed.check_covered_by(stack)
+        check_covered(self.fixed, stack)
         layouts = fixed_layouts(self.fixed, stack, keys, self._terrain.min_hops)
         lakes = CompiledLakes.of(stack, layouts, np.zeros(len(keys), np.int64), shared)
         if (start_hops(lakes.tables)[1] == UNREACHABLE).any():
@@ -211,19 +227,25 @@ class World:
             space = stack.observer.space(self.shape, stack.letters, self.goal_range, shared)
         if not stack.featurers:
             return space
-        if stack.observer:
+        if stack.observer and not isinstance(space, gym.spaces.Dict):
             stack.check_flattens(space if isinstance(space, gym.spaces.Box) else None)
-        flat: Any = gym.spaces.flatten_space(space)
-        bounds = np.concatenate([layer.feature_bounds(self.agents) for layer in stack.featurers])
-        low, high = np.concatenate([np.stack([flat.low, flat.high], 1), bounds], dtype=np.float32).T
-        return gym.spaces.Box(low, high)
+        bounds = [bound for layer in stack.featurers for bound in layer.feature_bounds(self.agents)]
+        return appended_space(
+            space, np.reshape(bounds + [(0, 1)] * self.shows_episode_over, (-1, 2))
+        )
+
+    @property
+    def shows_episode_over(self) -> bool:
+        """Whether observations end with a value that is 1 when an episode of a trial has ended."""
+        return self.trial_episodes is not None and self.stack.shows_last_step
 
     def check_room(self, count: int, what: str, space: gym.Space[Any]) -> None:
         """Refuses more envs or agents than the limits allow, before anything is allocated."""
-        most_states = MAX_VECTOR_TILES // min(self.modes, 2)  # modes double a state's bytes
+        # Modes double a state's bytes, and so does each event.
+        most_states = MAX_VECTOR_TILES // (min(self.modes, 2) + 2 * (self.stack.events - 1))
         for per_env, limit, unit in (
             (self.states, most_states, "tiles" if self.modes == 1 else self._states_name),
-            (math.prod(space.shape or ()), MAX_OBSERVATION_VALUES, "observed values"),
+            (values_in(space), MAX_OBSERVATION_VALUES, "observed values"),
         ):
             if count * per_env > limit:
                 allowed = f"at most {limit // per_env:,}, for {limit:,} {unit} in all"
@@ -233,14 +255,19 @@ class World:
     def _states_name(self) -> str:
         return f"states (tiles x the modes of {', '.join(s.name for s in self.stack.stateful)})"
 
-    @property
-    def _checked_stack(self) -> Stack:
-        self.stack.check_modes(self.tiles)
-        return self.stack
-
     @cached_property
-    def _identity(self) -> str:
-        layers = [(type(layer), arguments_of(layer)) for layer in self.layers]
-        return repr(
-            (self._core_arguments, layers, self.map_seed, self.gamma, self.time_limit, self.agents)
-        )
+    def _identity(self) -> Hashable:
+        layers = [(type(layer), layer._call, arguments_of(layer)) for layer in self.layers]
+        task = self.map_seed, self.gamma, self.time_limit, self.agents, self.trial_episodes
+        return _hashable((self._core_arguments, layers, task))
+
+
+def _hashable(value: Any) -> Hashable:
+    """Equal for equal data, whichever containers hold it."""
+    if isinstance(value, Mapping):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    if isinstance(value, np.ndarray):
+        return _hashable(value.tolist())
+    if isinstance(value, list | tuple):
+        return tuple(map(_hashable, value))
+    return value if isinstance(value, Hashable) else repr(value)

@@ -5,13 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.wrappers import TimeLimit
 
 from pfl.core.env import LakeEnv
-from pfl.core.stack.layer import Shortcut, chain
+from pfl.core.stack.wrapping import CHECKERS, Shortcut, TrialWrapper, chain
 from pfl.core.world import World
-
-_CARRIED = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 
 def core_of(env: gym.Env[Any, Any]) -> LakeEnv:
@@ -27,11 +25,11 @@ def time_limit(env: gym.Env[Any, Any]) -> int | None:
 
 
 def world_of(env: gym.Env[Any, Any], watchers: Container[str] = ()) -> World:
-    """The stack's world, with its time limit. Raises on any wrapper whose effect would be lost.
+    """The stack's world, with its time limit and trial. Refuses a wrapper that would be lost.
 
     `watchers` names wrappers that only look on, for a caller that need not feed them.
     """
-    core = core_of(env)
+    core, episodes, outside = core_of(env), None, None
     for wrapper in chain(env):
         name = type(wrapper).__name__
         if isinstance(wrapper, Shortcut):
@@ -40,9 +38,15 @@ def world_of(env: gym.Env[Any, Any], watchers: Container[str] = ()) -> World:
                     f"{name} overrides {lost[0]}(), which only a single env calls; "
                     "express it with the Layer hooks"
                 )
-        elif name not in watchers and type(wrapper) not in _CARRIED:
+        elif isinstance(wrapper, TrialWrapper):
+            if outside is not None:
+                raise ValueError(f"{outside} would cut a whole trial short; put {name} outside it")
+            episodes = wrapper.episodes
+        elif type(wrapper) is TimeLimit:
+            outside = name
+        elif name not in watchers and type(wrapper) not in CHECKERS:
             raise ValueError(
                 f"{name} is not a pfl.Layer, so its effect would be lost; take it off the stack, "
                 "and apply it afterwards or write it as a layer"
             )
-    return replace(core.world, time_limit=time_limit(env))
+    return replace(core.world, time_limit=time_limit(env), trial_episodes=episodes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,9 +15,10 @@ from pfl import wrappers
 from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.generate.split import terrain_digests
+from pfl.core.idle import CORE_NEEDS, defaults, idle
 from pfl.core.model.grid import Array
 from pfl.core.stack.layer import Layer, arguments_of
-from pfl.core.world import SHORE_DEFAULTS, World
+from pfl.core.world import World
 from pfl.core.wrapped import world_of
 from pfl.experiments._described import callables_in, described
 from pfl.preset import LAKE_ENV_ID, TIME_LIMIT, make_preset
@@ -36,7 +38,6 @@ class Recipe:
     layers: tuple[tuple[type[Layer], Mapping[str, Any]], ...]
     time_limit: int
     gamma: float
-    provisional: frozenset[str]  # built-in layers that a user's may still evict
 
     @classmethod
     def of(cls, source: LakeSource, layers: Iterable[AddLayer] = ()) -> Recipe:
@@ -45,7 +46,7 @@ class Recipe:
         world = world_of(env)
         arguments = world.settings | {"map_seed": world.settings["map_seed"] or 0}
         own = tuple((type(layer), arguments_of(layer)) for layer in world.layers)
-        recipe = cls(arguments, own, world.time_limit or TIME_LIMIT, world.gamma, world.provisional)
+        recipe = cls(arguments, own, world.time_limit or TIME_LIMIT, world.gamma)
         for add in layers:
             recipe = recipe.plus(add)
         return recipe
@@ -162,8 +163,7 @@ class Recipe:
         core = self.core if split is None else {**self.core, "split": split}
         env = gym.make(LAKE_ENV_ID, self.time_limit, disable_env_checker=True, **core)
         assert isinstance(env.unwrapped, LakeEnv)
-        world = env.unwrapped.world.with_gamma(self.gamma)
-        env.unwrapped.world = replace(world, provisional=self.provisional)
+        env.unwrapped.world = env.unwrapped.world.with_gamma(self.gamma)
         for kind, arguments in self.layers:
             env = kind(env, **arguments)
         return env
@@ -194,13 +194,15 @@ class Recipe:
                 )
                 for kind, arguments in layers
             ]
-        return replace(self, layers=tuple(layers), provisional=self.provisional - {name})
+        return replace(self, layers=tuple(layers))
 
     def without_idle_settings(self) -> Recipe:
-        """With the shore's defaults, if a layer draws the terrain in its place."""
-        if any(kind.implements("draw_terrain") for kind, _ in self.layers):
-            return replace(self, core={**self.core, **SHORE_DEFAULTS})
-        return self
+        """With the defaults of the core's settings that have no effect, as under a terrain."""
+        with warnings.catch_warnings(action="ignore"):
+            unused = idle(CORE_NEEDS, self.core, LakeEnv.__init__, world_of(self.build()))
+        return replace(
+            self, core={**self.core, **{k: defaults(LakeEnv.__init__)[k] for k in unused}}
+        )
 
     def without_unseen_fog(self) -> Recipe:
         """Fog that no observation reads shows only in pictures."""

@@ -9,20 +9,24 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pfl.core.model.grid import GOAL, START, Array
+from pfl.core.model.grid import START, Array
+from pfl.core.model.observations import one_by_one
 from pfl.core.model.scene import Scene
-from pfl.core.model.view import STOOD, TOUCHED, Company, View
-from pfl.core.play.luck import directions_by
+from pfl.core.model.view import STOOD, TOUCHED, View
+from pfl.core.play.luck import luck_of
 from pfl.core.play.scalar import ScalarLake
+from pfl.core.play.state import EpisodeState, view
 from pfl.core.world import World
 from pfl.game.rules import Rules
-from pfl.game.transition import Game, joint_step
+from pfl.game.transition import joint_step
 from pfl.multi_agent.episodes import with_claimed_goals
 from pfl.multi_agent.scalar_rules import blocked_agents, consume_goals, shared_out, start_positions
 
+_NO_TIME = np.zeros(1, np.int64)  # the env keeps it
+
 
 class Agents:
-    """They take their lakes and their uniforms exactly as a single env does."""
+    """One episode of `EpisodeState`, as lists. It takes lakes and uniforms as a single env does."""
 
     def __init__(self, world: World, rules: Rules) -> None:
         self.count, self.rules = rules.agents, rules
@@ -31,8 +35,9 @@ class Agents:
         self.play.draw_from(np.random.default_rng(), ahead=True)
         self.positions: list[int] = []
         self.done: list[bool] = []
-        self._last_actions: list[int | None] = []
-        self._last_step = np.zeros(self.count, np.int64), np.zeros(self.count)
+        self.won = [False] * self.count
+        self._actions: list[int] = []  # the last ones, in the agents' own terms
+        self._rewards: list[float] = []
         self._claimed: set[int] = set()
 
     def reset(self, seed: int | None, options: Any) -> None:
@@ -41,56 +46,49 @@ class Agents:
         if seed is not None:
             play.draw_from(np.random.default_rng(seed), ahead=True)
         self.positions = start_positions(starts, self.count, play.uniform)
-        self.done, self._last_actions = [False] * self.count, [None] * self.count
-        self._claimed, stack = set(), play.world.stack
-        if stack.reads_last_step:
-            self._last_step = np.full(self.count, -1), np.zeros(self.count)
-        plain = play.tables.lakes.tables.blocked_state is None and not stack.shares_rewards
+        self.done, self.won = [False] * self.count, [False] * self.count
+        self._actions, self._rewards, self._claimed = [-1] * self.count, [0.0] * self.count, set()
+        plain = play.tables.is_plain and not play.world.stack.shares_rewards
         self._by_loops = plain and isinstance(self.rules.rewards, str)
         for trail, state in zip(self._trails, self.positions):
             play.mark(state, trail=trail)
 
     def move(self, agents: list[int], actions: list[int]) -> Any:
         """Moves those of the listed `agents` that are still playing, and returns their rewards."""
-        if not self.play.world.stack.reads_last_step:
-            return (self._move_by_loops if self._by_loops else self._move)(agents, actions)
-        chosen = np.where(np.take(self.done, agents), self._last_step[0][agents], actions)
-        paid = list((self._move_by_loops if self._by_loops else self._move)(agents, actions))
-        self._last_step[0][agents], self._last_step[1][agents] = chosen, paid
+        paid = (self._move_by_loops if self._by_loops else self._move_by_arrays)(agents, actions)
+        if self.play.world.stack.reads_last_step:
+            for agent, reward in zip(agents, paid):
+                self._rewards[agent] = reward
         return paid
 
-    def _move(self, agents: list[int], actions: list[int]) -> list[float]:
-        play, playing = self.play, ~np.array([self.done])
-        chosen = np.zeros((1, self.count), np.int64)
+    def _move_by_arrays(self, agents: list[int], actions: list[int]) -> list[float]:
+        play, chosen = self.play, np.zeros((1, self.count), np.int64)
         chosen[0, agents] = actions
-        uniforms = np.array([play.uniform() for _ in range(playing.sum())])
+        luck = partial(luck_of, np.array([play.uniform() for done in self.done if not done]))
 
         def tie_break(envs: Array, rivals: Array) -> Array:
             return np.array([int(play.uniform() * count) for count in rivals.tolist()])
 
-        claimed = self._claimed_mask() if self.rules.consuming else None
-        game = Game(np.array([self.positions]), playing, claimed)
-        rows, luck = np.array([play.row]), partial(directions_by, uniforms)
-        outcome = joint_step(self.rules, play.tables.lakes, rows, game, chosen, luck, tie_break)
-        action, direction, blocked, state, reward, ends, wins = (a[0].tolist() for a in outcome)
-        for agent in np.flatnonzero(playing).tolist():
-            went = -1 if blocked[agent] else direction[agent]
-            play.mark(state[agent], self.positions[agent], went, self._trails[agent])
-            self._last_actions[agent], self.done[agent] = action[agent], ends[agent]
-            if wins[agent] and self.rules.consuming:
-                self._claimed.add(state[agent] % play.world.tiles)
-        self.positions = state
-        return [reward[agent] for agent in agents]
+        lakes, rows, now = play.tables.lakes, np.array([play.row]), self._as_arrays(whole=True)
+        now, rewards = joint_step(self.rules, lakes, rows, now, chosen, luck, tie_break)
+        self.positions, self._actions = now.state[0].tolist(), now.action[0].tolist()
+        self.done[:], self.won = now.over[0].tolist(), now.won[0].tolist()
+        if now.claimed is not None:
+            self._claimed = set(np.flatnonzero(now.claimed).tolist())
+        if now.trail is not None:
+            play.trail = bytearray(now.trail.data)
+        return list(rewards[0, agents].tolist())
 
     def _move_by_loops(self, agents: list[int], actions: list[int]) -> Any:
         rules: Any = self.rules
         play, positions, done = self.play, self.positions, self.done
-        origin, tables, aim, last = play.origin, play.tables, play.aim, self._last_actions
+        origin, tables, aim, last = play.origin, play.tables, play.aim, self._actions
         tiles, terminal = tables.tiles, tables.terminal
         directions, targets = {}, {}
         for agent, action in zip(agents, actions):
             if not done[agent]:
-                last[agent], directions[agent], targets[agent] = aim(positions[agent], action)
+                last[agent] = action
+                _, directions[agent], targets[agent] = aim(positions[agent], action)
 
         def holds_many(state: int) -> bool:
             return terminal[origin + state] or tiles[origin + state] == START
@@ -107,24 +105,22 @@ class Agents:
                 trail[first + state] = STOOD
             positions[agent], done[agent] = state, terminal[origin + state]
             earned[agent] = reward[origin + state]
+            if done[agent]:
+                self.won[agent] = tables.success[origin + state]
         if rules.consuming:
-            arrivals = {agent: state for agent, state in targets.items() if self.won(agent)}
+            arrivals = {
+                agent: state for agent, state in targets.items() if done[agent] and self.won[agent]
+            }
             consume_goals(earned, arrivals, self._claimed)
         own = [earned.get(agent, 0.0) for agent in agents] if rules.parking else earned.values()
         return shared_out(own, rules.rewards)
-
-    def won(self, agent: int) -> bool:
-        return self.play.tables.tiles[self.play.origin + self.positions[agent]] == GOAL
 
     def report(self, agents: list[int]) -> tuple[Any, list[dict[str, Any]]]:
         """The observations and the infos of `agents`."""
         play, tables = self.play, self.play.tables
         states = list(map(self.positions.__getitem__, agents))
         if (stack := play.world.stack).observes:
-            view = self.view(agents)
-            if stack.reads_last_step:
-                view.last_action, view.last_reward = (last[agents] for last in self._last_step)
-            seen: Any = stack.observe(view)
+            seen: Any = one_by_one(stack.observe(self.view(agents)))
         elif tables.observation is not None:
             seen = [np.int64(tables.observation[play.origin + state]) for state in states]
         else:
@@ -135,19 +131,28 @@ class Agents:
     def view(self, agents: list[int]) -> View:
         if self.play.number is None:
             raise gym.error.ResetNeeded("call reset() first")
-        watchers, positions = np.array(agents), np.array([self.positions])
-        tiles = positions if self._by_loops else positions % self.play.world.tiles
-        claimed = self._claimed_mask() if self._claimed else None
-        company = Company(tiles, ~np.array([self.done]), claimed, 0 * watchers, watchers)
-        return self.play.view(positions[0, watchers], np.take(self._trails, watchers), company)
+        tables, now = self.play.load().lakes.tables, self._as_arrays()
+        return view(tables, np.array([self.play.row]), now, np.array(agents))
 
     def scene(self) -> Scene:
         hidden: Any = self.play.world.stack.hidden(self.view(list(range(self.count))))
-        agents = tuple(zip(self.positions, self._last_actions))
-        scene = self.play.lake.scene(agents, None if hidden is None else hidden.all(axis=0))
+        lake = self.play.lake
+        meanings = range(4) if lake.tables.action is None else lake.tables.action[0].tolist()
+        headings = [None if action < 0 else meanings[action] for action in self._actions]
+        agents = tuple(zip(self.positions, headings))
+        scene = lake.scene(agents, None if hidden is None else hidden.all(axis=0))
         return with_claimed_goals(scene, list(self._claimed))
 
-    def _claimed_mask(self) -> Array:
-        claimed = np.zeros((1, self.play.world.tiles), bool)
-        claimed[0, list(self._claimed)] = True
-        return claimed
+    def _as_arrays(self, whole: bool = False) -> EpisodeState:
+        """Unless `whole`, only what a view needs."""
+        play, action, reward, claimed, trail = self.play, None, None, None, None
+        if whole or play.world.stack.reads_last_step:
+            action, reward = np.array([self._actions]), np.array([self._rewards])
+        if self._claimed or (whole and self.rules.consuming):
+            claimed = np.zeros((1, play.world.tiles), bool)
+            claimed[0, list(self._claimed)] = True
+        if play.trail is not None:
+            trail = np.frombuffer(play.trail, np.uint8).reshape(1, -1, play.world.tiles)
+        state, over = np.array([self.positions]), np.array([self.done])
+        won = np.array([self.won]) if whole else None
+        return EpisodeState(state, over, _NO_TIME, action, reward, won, trail, claimed)

@@ -8,11 +8,10 @@ import gymnasium as gym
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
-from pfl.core.model.scene import RENDER_MODES
 from pfl.core.world import World
 from pfl.core.wrapped import world_of
 from pfl.game.rules import Rules, check_shareable
-from pfl.preset import ProceduralFrozenLakeEnv, UnknownSetting, setting_names
+from pfl.preset import ProceduralFrozenLakeEnv, refuse_unknown, setting_names
 from pfl.wrappers import ObserveAgent
 
 _OWN = [
@@ -37,15 +36,16 @@ def shared_world(
 ) -> tuple[World, str | None]:
     """The world, with the game's time limit, and the render mode."""
     for name in settings.keys() - setting_names():
-        message = checks.unknown_name("argument", name, [*_OWN, *setting_names()])
-        raise UnknownSetting(f"{message} (unexpected keyword argument {name!r})")
+        refuse_unknown(name, settings[name], [*_OWN, *setting_names()])
     if stack is not None and settings:
         raise ValueError(f"give either stack or the preset's arguments, got {list(settings)} too")
     template = ProceduralFrozenLakeEnv(**settings) if stack is None else stack
     world, limit = world_of(template), checks.integer("max_cycles", max_cycles, 1)
-    if checks.flag("observe_agent", observe_agent):  # on a stand-in, to leave the stack as it is
+    if world.trial_episodes:
+        raise ValueError("a shared lake cannot be played in Trials; take that off the stack")
+    if checks.flag("observe_agent", observe_agent):  # on a core of its own, to leave the stack be
         world = world.plus(ObserveAgent(LakeEnv()))
     check_shareable(world.stack)
-    mode = checks.choice("render_mode", render_mode, (None, *RENDER_MODES)) or template.render_mode
+    mode = render_mode or template.render_mode
     limit = min(limit, world.time_limit or limit, 2**62)
     return replace(world, agents=rules.agents, time_limit=limit), mode

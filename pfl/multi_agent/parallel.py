@@ -5,18 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import index
+from types import MappingProxyType
 from typing import Any
 
 import gymnasium as gym
 from pettingzoo import ParallelEnv
 
 from pfl.core import checks
+from pfl.core.changes import changed
 from pfl.core.env import LakeEnv
 from pfl.core.model.grid import Array
 from pfl.core.model.lake import Lake
-from pfl.core.model.read_only import ReadOnlyDict
-from pfl.core.model.scene import Scene, Screen
-from pfl.core.play.prefetch import RESET_OPTIONS
+from pfl.core.model.scene import RENDER_MODES, Scene, Screen
+from pfl.core.play.options import RESET_OPTIONS
 from pfl.core.world import World
 from pfl.game.rules import Payoff, Rules
 from pfl.multi_agent.agents import Agents
@@ -80,8 +81,8 @@ class SharedLake(ParallelEnv):
         self.action_spaces = {agent: gym.spaces.Discrete(4) for agent in self.possible_agents}
 
         self._agents = Agents(world, rules)
-        self._seed_is_open = stack is None and settings.get("map_seed") is None
-        self._screen, self._expert = Screen(self.render_mode), Expert(LakeEnv(), world.gamma)
+        self._seed_is_open = stack is None and world.settings["map_seed"] is None
+        self._expert = Expert(LakeEnv(), world.gamma)
         self._listed: list[int] = []  # the numbers of `agents`
         self._cycle, self._takes_empty_step = 0, False
 
@@ -160,14 +161,22 @@ class SharedLake(ParallelEnv):
         }
 
     @property
+    def render_mode(self) -> str | None:
+        return self._screen.render_mode
+
+    @render_mode.setter
+    def render_mode(self, mode: str | None) -> None:
+        self._screen = Screen(checks.choice("render_mode", mode, (None, *RENDER_MODES)))
+
+    @property
     def world(self) -> World:
         """The settings and layers of the lake, as a value."""
         return self._agents.play.latest
 
     @property
     def winners(self) -> list[str]:
-        """The agents that have reached a goal in this episode."""
-        return [name for n, name in enumerate(self.possible_agents) if self._agents.won(n)]
+        """The agents that have had success in this episode."""
+        return [name for n, name in enumerate(self.possible_agents) if self._agents.won[n]]
 
     @property
     def finished(self) -> list[str]:
@@ -175,9 +184,9 @@ class SharedLake(ParallelEnv):
         return [name for name, done in zip(self.possible_agents, self._agents.done) if done]
 
     @property
-    def positions(self) -> dict[str, int]:
+    def positions(self) -> Mapping[str, int]:
         """Every agent's canonical state, finished or not."""
-        return ReadOnlyDict(zip(self.possible_agents, self._agents.positions))
+        return MappingProxyType(dict(zip(self.possible_agents, self._agents.positions)))
 
     @property
     def lake(self) -> Lake:
@@ -200,11 +209,9 @@ class SharedLake(ParallelEnv):
     def change(self, settings: Mapping[str, Any]) -> None:
         """See `LakeEnv.change`."""
         play = self._agents.play
-        play.change(settings)
+        play.change(changed(play.latest, settings, LakeEnv))
         self._expert = Expert(LakeEnv(), self.world.gamma)
-        if play.number is not None:
-            play.load()
-        self._seed_is_open &= "map_seed" not in settings
+        self._seed_is_open &= "map_seed" not in settings and self.world.settings["map_seed"] is None
 
     def set_attr(self, name: str, value: Any) -> None:
         """Assigns one setting."""
@@ -232,6 +239,6 @@ class SharedLake(ParallelEnv):
         if self._parking:
             for info, finished in zip(infos, self._agents.done):
                 info["finished"] = finished
-        if self.render_mode == "human":
+        if self._screen.render_mode == "human":
             self.render()
         return dict(zip(self.agents, seen)), dict(zip(self.agents, infos))

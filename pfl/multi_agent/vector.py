@@ -13,6 +13,7 @@ from pfl.core.env import LakeEnv
 from pfl.core.limits import MAX_ENVS
 from pfl.core.model.grid import Array
 from pfl.core.model.lake import Lake
+from pfl.core.model.observations import each
 from pfl.core.model.read_only import read_only
 from pfl.core.world import World
 from pfl.game.rules import Payoff, Rules
@@ -60,14 +61,14 @@ class SharedLakes:
     ) -> None:
         self.num_envs = count = checks.integer("num_envs", num_envs, 1, MAX_ENVS)
         self.rules = rules = Rules.of(n_agents, collisions, goals, rewards, finished, share_fog)
-        world, self.render_mode = shared_world(
+        world, render_mode = shared_world(
             rules, max_cycles, stack, observe_agent, render_mode, settings
         )
         self.n_agents, self.max_cycles = rules.agents, world.time_limit
         self.single_observation_space = world.space()
         self.single_action_space = gym.spaces.Discrete(4)
         world.check_room(count * rules.agents, "num_envs x n_agents", self.single_observation_space)
-        self._episodes = SharedEpisodes(world, count, self.render_mode, rules)
+        self._episodes = SharedEpisodes(world, count, render_mode, rules)
         self._seed_is_open = world.settings["map_seed"] is None
         self.action_space, self.observation_space = (
             batch_space(batch_space(space, rules.agents), count)
@@ -76,7 +77,7 @@ class SharedLakes:
 
     def reset(
         self, *, seed: Any = None, options: Mapping[str, Any] | None = None
-    ) -> tuple[Array, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         """Env i gets the lakes of `parallel_env` with the seed `seed + i`, or `seed[i]`."""
         episodes, lakes = self._episodes, self._episodes.lakes
         if self._seed_is_open:
@@ -84,43 +85,51 @@ class SharedLakes:
             lakes.use(lakes.world, [picked if given is None else given for given, picked in pairs])
         self._seed_is_open = False
         episodes.reset(seed, options or {}, np.ones(self.num_envs, bool))
-        self._seen: Array = np.ascontiguousarray(episodes.observe())
-        return self._seen.copy(), self._info()
+        self._seen = each(np.ascontiguousarray, episodes.observe())
+        episodes.pictures.note(episodes.scene)
+        return each(np.copy, self._seen), self._info()
 
-    def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+    def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
         episodes = self._episodes
-        actions = batch_checks.actions(actions, episodes.state.shape)
+        actions = batch_checks.actions(actions, episodes.now.state.shape)
         episodes.check_ready("step()")
-        movers = episodes.playing
-        rewards, terminated, out_of_time = episodes.move(actions)
-        ended = np.ones(self.num_envs, bool)  # as `~playing.any(axis=1)`, which is far slower
-        ended[episodes.playing.ravel().nonzero()[0] // self.n_agents] = False
+        movers = ~episodes.now.over
+        rewards, over, out_of_time = episodes.move(actions)
+        ended = np.ones(self.num_envs, bool)  # as `over.all(axis=1)`, which is far slower
+        ended[(~over).ravel().nonzero()[0] // self.n_agents] = False
         ended |= out_of_time
         truncated = movers & out_of_time[:, None]
-        if self.rules.parking:
-            terminated = ~episodes.playing & ended[:, None]
+        terminated = over & (ended[:, None] if self.rules.parking else movers)
         final = {f"final_{name}": values for name, values in self._layer_infos().items()}
-        final["final_success"] = episodes.won & ended[:, None]
+        final["final_success"] = episodes.now.won & ended[:, None]
         final["final_map_index"] = self._per_agent(episodes.lakes.map_index)
         final["_final_obs"] = self._per_agent(ended)
-        seen = self._seen
         if self.rules.parking:
-            seen[:] = episodes.observe()
+            each(np.copyto, self._seen, episodes.observe())
         else:
             slots = movers.ravel().nonzero()[0]
-            seen.reshape(-1, *seen.shape[2:])[slots] = episodes.observe_slots(slots)
-        final["final_obs"] = seen.copy()
+            each(partial(_put_slots, slots), self._seen, episodes.observe_slots(slots))
+        final["final_obs"] = each(np.copy, self._seen)
         if len(envs := ended.nonzero()[0]):
             episodes.autoreset(envs)
-            seen[envs] = episodes.observe(envs)
-        return seen.copy(), rewards, terminated, truncated, final | self._info()
+            each(lambda kept, new: kept.__setitem__(envs, new), self._seen, episodes.observe(envs))
+        episodes.pictures.note(episodes.scene)
+        return each(np.copy, self._seen), rewards, terminated, truncated, final | self._info()
 
     def render(self) -> tuple[Any, ...]:
         """One picture per lake. A `human` window shows the first."""
-        return self._episodes.render()
+        return self._episodes.pictures.render(self._episodes.scene)
 
     def close(self) -> None:
-        self._episodes.close()
+        self._episodes.pictures.close()
+
+    @property
+    def render_mode(self) -> str | None:
+        return self._episodes.pictures.mode
+
+    @render_mode.setter
+    def render_mode(self, mode: str | None) -> None:
+        self._episodes.show_as(mode)
 
     @property
     def world(self) -> World:
@@ -139,7 +148,7 @@ class SharedLakes:
     @property
     def s(self) -> Array:
         """(env, agent) canonical states."""
-        return read_only(self._episodes.state.astype(np.int64))
+        return read_only(self._episodes.now.state.astype(np.int64))
 
     def lake(self, env: int) -> Lake:
         """The current lake of one env."""
@@ -154,7 +163,7 @@ class SharedLakes:
     def change(self, settings: Mapping[str, Any]) -> None:
         """See `LakeEnv.change`. Each lake takes the settings at its own next reset."""
         self._episodes.change(settings)
-        self._seed_is_open &= "map_seed" not in settings
+        self._seed_is_open &= "map_seed" not in settings and self.world.settings["map_seed"] is None
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Each lake's attribute, or what its method returns."""
@@ -172,11 +181,15 @@ class SharedLakes:
         batch_attributes.assign(self._episodes, name, values, self.change)
 
     def _info(self) -> dict[str, Any]:
-        return {"playing": self._episodes.playing.copy(), **self._layer_infos()}
+        return {"playing": ~self._episodes.now.over, **self._layer_infos()}
 
     def _layer_infos(self) -> dict[str, Array]:
-        infos = self._episodes.lakes.infos(self._episodes.state)
+        infos = self._episodes.lakes.infos(self._episodes.now.state)
         return {name: v if v.ndim > 1 else self._per_agent(v) for name, v, _ in infos}
 
     def _per_agent(self, values: Array) -> Array:
         return values[:, None].repeat(self.n_agents, axis=1)
+
+
+def _put_slots(slots: Array, kept: Array, new: Array) -> None:
+    kept.reshape(-1, *kept.shape[2:])[slots] = new

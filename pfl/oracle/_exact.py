@@ -1,23 +1,20 @@
 """Whether a policy can be scored exactly, and if so, what it does in each state."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from pfl.core.model.grid import Array
+from pfl.core.model.observations import one_by_one, values_in
 from pfl.core.model.tables import Tables
 from pfl.core.model.view import View
 from pfl.core.world import World
 from pfl.oracle._expert import Expert
 from pfl.oracle._policies import Chances, as_chances, has_memory
+from pfl.oracle._purity import NotMemoryless as NotMemoryless
 
 _BATCH_VALUES = 2**20  # of observations, held at once
 _FIRST_REPEATS, _REPEAT_EVERY = 256, 32
-
-
-class NotMemoryless(ValueError):
-    """Its message is the reason, as a clause."""
 
 
 def memoryless_chances(policy: Any, world: World, deterministic: bool = False) -> Chances:
@@ -36,7 +33,7 @@ def memoryless_chances(policy: Any, world: World, deterministic: bool = False) -
     chances, is_model = as_chances(policy, space, deterministic), hasattr(policy, "predict")
     if not (is_model or callable(policy)):
         return chances
-    asked, disagreement, size = 0, 0.0, batch_size(math.prod(space.shape or ()))
+    asked, disagreement, size = 0, 0.0, batch_size(values_in(space))
 
     def asked_twice(seen: Array) -> Array:
         nonlocal asked, disagreement
@@ -44,7 +41,10 @@ def memoryless_chances(policy: Any, world: World, deterministic: bool = False) -
         count = max(min(_FIRST_REPEATS - asked, size), len(seen) // _REPEAT_EVERY)
         if count:
             again = np.linspace(len(seen), 0, count + 1)[1:].astype(np.intp)
-            disagreement += np.abs(chances(seen[again]) - answers[again]).sum()
+            disagreement += np.abs(
+                chances([seen[row] for row in again] if isinstance(seen, list) else seen[again])
+                - answers[again]
+            ).sum()
             asked += count
         # A network's near-ties can round either way in a batch of another size.
         if disagreement > max(asked, _FIRST_REPEATS) * (0.01 if is_model else 1e-7):
@@ -71,19 +71,23 @@ def policy_table(player: Expert | Chances, world: World, tables: Tables) -> Arra
         size = batch_size(values_per_view(world, tables))
         for first in range(0, len(lakes), size):
             rows, at = lakes[first : first + size], states[first : first + size]
-            table[rows, at] = player(world.stack.observe(View(tables, rows, at)))
+            table[rows, at] = player(one_by_one(world.stack.observe(View(tables, rows, at))))
     return tables.by_canonical_action(table)
 
 
 def values_per_view(world: World, tables: Tables) -> int:
     """What observing one agent holds in memory: the observation, and any board read for it."""
-    reads_boards = world.stack.observes_hidden
-    if world.stack.observes and not reads_boards:
-        view = View(tables, np.zeros(1, np.intp), tables.starts[:1].argmax(axis=1))
-        view.last_action, view.last_reward = np.full(1, -1), np.zeros(1)
-        world.stack.observe(view)
-        reads_boards = "tiles" in vars(view)
-    return math.prod(world.space().shape or ()) + reads_boards * world.tiles
+    return values_in(world.space()) + reads_boards(world, tables) * world.tiles
+
+
+def reads_boards(world: World, tables: Tables) -> bool:
+    """Whether an observation is made from all of the agent's board."""
+    if world.stack.observes_hidden or not world.stack.observes:
+        return world.stack.observes_hidden
+    view = View(tables, np.zeros(1, np.intp), tables.starts[:1].argmax(axis=1))
+    view.last_action, view.last_reward = np.full(1, -1), np.zeros(1)
+    world.stack.observe(view)
+    return "tiles" in vars(view)
 
 
 def batch_size(values_each: int) -> int:

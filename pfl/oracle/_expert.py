@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.grid import Array
 from pfl.core.model.lake import Lake
 from pfl.core.model.lakes import Lakes
 from pfl.core.model.tables import Tables
@@ -82,16 +82,20 @@ def progressing_actions(tables: Tables, q: Array) -> Array:
     """(lake, state): of the best canonical actions, the likeliest to get nearer to the end."""
     scale = np.abs(q).max(axis=(1, 2), keepdims=True, where=np.isfinite(q), initial=0)
     best = q >= q.max(axis=2, keepdims=True) - _TIE * scale
-    chances = tables.chances()  # (lake, state, action, direction)
+    outcomes = tables.outcomes(places := np.arange(tables.tiles.size))
+    chances = outcomes.chances(tables.chances(places).swapaxes(0, 1)).swapaxes(0, 1)
+    chances = chances.reshape(*q.shape, -1)  # (lake, state, action, outcome)
+    arrival, own = outcomes.arrival.reshape(*q.shape[:2], -1), np.arange(q.shape[1])[:, None]
+    cut: Any = np.False_ if outcomes.cut is None else outcomes.cut.reshape(arrival.shape)
     usable = (best[..., None] & (chances > 0)).any(axis=2) & ~tables.terminal[..., None]
-    moves = np.where(usable, tables.next_state, np.arange(q.shape[1])[:, None])
-    lakes = np.arange(len(q))[:, None, None]
+    moves = np.where(usable & ~cut, arrival % q.shape[1], own)
 
     actions = q.argmax(axis=2)
-    # Where best play reaches no goal, it may still have to end. A goal comes last, and so wins.
-    for targets in (tables.terminal, tables.tiles == GOAL):
+    # Where best play has no success, it may still have to end. Success comes last, and so wins.
+    ending = tables.terminal | (usable & cut).any(axis=2)
+    for targets, cut_counts in ((ending, True), (tables.success, False)):
         hops = hops_to(targets, moves)
-        nearer = hops[lakes, tables.next_state] < hops[..., None]
+        nearer = np.where(cut, cut_counts, hops.take(arrival) < hops[..., None])
         progress = np.where(best, (chances * nearer[:, :, None]).sum(axis=3), -1)
         actions = np.where(hops < UNREACHABLE, progress.argmax(axis=2), actions)
     return np.asarray(actions, np.int64)

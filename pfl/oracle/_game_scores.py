@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from pfl.core.model.observations import values_in
 from pfl.oracle._exact import NotMemoryless
 from pfl.oracle._games import best_for_all, checked_horizon, return_and_gain, single_lakes
 from pfl.oracle._joint_graph import JointGraph
 from pfl.oracle._joint_policies import Strategy, policy_tables, strategies
 from pfl.oracle._joint_states import TooLarge
+from pfl.oracle._lakes import lake_numbers
 
 _LAKES, _WORK = 100, 2**22  # by default. Work is in joint moves, at a time limit of 200 or less.
 _OBSERVED_PER_MOVE = 256  # values that a network reads in the time that a joint move takes
@@ -51,9 +53,11 @@ class _Scores:
         except ValueError as error:
             self.notes.append(str(error))
             return
-        observed = env.rules.agents * math.prod(env.world.space().shape or ())
-        work_per_node = 4**env.rules.agents * max(1, horizon / 200) + observed / _OBSERVED_PER_MOVE
-        for lake in single_lakes(env, np.arange(lakes)):
+        observed = env.rules.agents * values_in(env.world.space())
+        work_per_node = (4 * env.world.stack.events) ** env.rules.agents * max(
+            1, horizon / 200
+        ) + observed / _OBSERVED_PER_MOVE
+        for lake in single_lakes(env, lake_numbers(env, lakes)):
             if work <= 0:
                 break
             try:

@@ -11,12 +11,12 @@ from pfl.core.limits import MAX_HORIZON
 from pfl.core.model.grid import Array
 from pfl.core.stack.compiled import CompiledLakes
 from pfl.game.rules import Rules
-from pfl.oracle._evaluate import lake_numbers
 from pfl.oracle._exact import NotMemoryless
 from pfl.oracle._joint_graph import JointGraph
 from pfl.oracle._joint_policies import policy_tables, strategies
 from pfl.oracle._joint_states import JointStates
 from pfl.oracle._joint_values import joint_value
+from pfl.oracle._lakes import lake_numbers
 
 
 def team_optimum(env: Any) -> float:
@@ -62,7 +62,7 @@ def exploitability(
     It is 0 at an equilibrium. The other arguments are those of `best_response`.
 
     Args:
-        maps: Lake numbers, or how many to take from lake 0 on. By default, the current lake.
+        maps: Lake numbers, or how many to take from `first_map` on. By default, the current lake.
     """
     horizon = checked_horizon(env)
     numbers = None if maps is None else lake_numbers(env, maps)

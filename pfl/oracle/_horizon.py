@@ -11,7 +11,7 @@ from pfl.core.wrapped import core_of, time_limit
 
 
 def best_success(env: gym.Env[Any, Any], horizon: int | None = None) -> float:
-    """The highest possible chance of reaching a goal of the current lake within `horizon` steps.
+    """The highest possible chance of success on the current lake within `horizon` steps.
 
     It is averaged over the starts. `horizon` defaults to the env's time limit, if it has one.
     """

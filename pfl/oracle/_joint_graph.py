@@ -15,12 +15,12 @@ _BATCH_TILES = 2**21  # joint moves x tiles, stepped at once
 
 
 class Edges(NamedTuple):
-    """One for each joint state, each way that all can go after slips, and each fall of ties."""
+    """One for each joint state, each way that all can go after slips, and each draw."""
 
     source: Array
     target: Array  # or OVER
     directions: Array  # (edge, agent)
-    chance: Array  # of the ties falling so
+    chance: Array  # of ties and events falling so
     reward: Array  # (edge, agent)
 
 
@@ -89,26 +89,35 @@ class JointGraph:
                 yield self._step(source[again], directions[again], 1 + _places_in_runs(again))[0]
 
     def _step(self, keys: Array, directions: Array, draws: Array) -> tuple[Edges, Array]:
-        """Also gives the number of ways that each step's ties can fall. `draws` picks one."""
-        game, ways = self.states.game(keys), np.ones(len(keys), np.intp)
+        """Also gives how many ways each step's ties and events can fall. `draws` picks one."""
+        game, ways, chance = self.states.game(keys), np.ones(len(keys), np.intp), np.ones(len(keys))
+
+        def digits(envs: Array, counts: Array) -> Array:
+            """Each of an env's contests and events takes a digit of its draw."""
+            picks, turns = np.zeros_like(counts), _places_in_runs(envs)
+            for turn in range(turns.max() + 1):
+                own, count = envs[turns == turn], counts[turns == turn]
+                picks[turns == turn] = draws[own] // ways[own] % count
+                ways[own] *= count
+            return picks
 
         def tie_break(envs: Array, rivals: Array) -> Array:
-            """An env's contests each take a digit of its draw."""
-            ranks, turns = np.zeros_like(rivals), _places_in_runs(envs)
-            for turn in range(turns.max() + 1):
-                own, count = envs[turns == turn], rivals[turns == turn]
-                ranks[turns == turn] = draws[own] // ways[own] % count
-                ways[own] *= count
-            return ranks
+            np.divide.at(chance, envs, rivals)
+            return digits(envs, rivals)
+
+        def events(chances: Array) -> Array:
+            envs = np.nonzero(~game.over)[0]
+            picks = digits(envs, np.full(len(envs), chances.shape[1]))
+            np.multiply.at(chance, envs, chances[np.arange(len(envs)), picks])
+            return picks
+
+        def luck(tables: object, places: Array, actions: Array) -> tuple[Array, Any]:
+            return actions, events
 
         rows, actions = np.zeros(len(keys), np.intp), self._action_for.take(directions)
-        outcome = joint_step(self.rules, self.lakes, rows, game, actions, _no_slip, tie_break)
-        targets = self.states.after(keys, game, outcome)
-        return Edges(keys, targets, directions, 1 / ways, outcome.reward), ways
-
-
-def _no_slip(tables: object, places: Array, actions: Array) -> Array:
-    return actions
+        now, reward = joint_step(self.rules, self.lakes, rows, game, actions, luck, tie_break)
+        targets = np.where(chance > 0, self.states.after(keys, now), OVER)
+        return Edges(keys, targets, directions, chance, reward), ways
 
 
 def _places_in_runs(ordered: Array) -> Array:

@@ -1,6 +1,5 @@
 """What each agent's policy does in each joint state."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -10,7 +9,8 @@ import numpy as np
 from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.model.grid import Array
-from pfl.core.model.view import Company, View
+from pfl.core.model.observations import one_by_one, values_in
+from pfl.core.play.state import view
 from pfl.oracle._exact import batch_size, memoryless_chances
 from pfl.oracle._expert import Expert
 from pfl.oracle._joint_graph import JointGraph
@@ -53,7 +53,7 @@ def _strategy(policy: Any, env: Any, deterministic: bool) -> Strategy:
         return lambda graph, agent, nodes: np.full((len(nodes), 4), 0.25)
     if isinstance(policy, Expert):
         return partial(_as_if_alone, policy, [])
-    size = batch_size(math.prod(env.world.space().shape or ()) + env.world.tiles)
+    size = batch_size(values_in(env.world.space()) + env.world.tiles)
     return partial(_by_observation, memoryless_chances(policy, env.world, deterministic), size)
 
 
@@ -70,10 +70,9 @@ def _by_observation(
 ) -> Array:
     stack, tables, parts = graph.lakes.stack, graph.lakes.tables, []
     for first in range(0, len(nodes), size):
-        state, playing, claimed = graph.states.game(graph.keys[nodes[first : first + size]])
-        games = np.arange(len(state))
-        company = Company(state % tables.area, playing, claimed, games, np.full_like(games, agent))
-        seen = stack.observe(View(tables, np.zeros_like(games), state[:, agent], None, company))
+        games = graph.states.game(graph.keys[nodes[first : first + size]])
+        slots = np.arange(agent, games.state.size, graph.rules.agents)
+        seen = one_by_one(stack.observe(view(tables, 0 * slots, games, slots)))
         if stack.observes:
             parts.append(chances(seen))
         else:

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from pfl.core.limits import MAX_JOINT_MOVES
-from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.grid import Array
+from pfl.core.play.state import EpisodeState
 from pfl.core.solve.routes import reachable
 from pfl.core.stack.compiled import CompiledLakes
 from pfl.game.rules import Rules
-from pfl.game.transition import Game, Outcome
 
 OVER = -1  # the key of every state in which nobody is playing
 _SMALL_CANVAS = 1024  # tiles. A joint step takes time in proportion to the canvas.
@@ -34,13 +34,14 @@ class JointStates:
     def __init__(self, rules: Rules, lakes: CompiledLakes) -> None:
         tables, self._rules = lakes.tables, rules
         self._area, self._states = tables.area, tables.tiles.shape[1]
-        self.limit = MAX_JOINT_MOVES // 4**rules.agents // math.ceil(self._area / _SMALL_CANVAS)
+        self._moves = (4 * tables.events) ** rules.agents
+        self.limit = MAX_JOINT_MOVES // self._moves // math.ceil(self._area / _SMALL_CANVAS)
         # Only a layer's shared hooks can tell where a finished agent lies.
         self._forgets_the_finished = not (lakes.stack.stateful or lakes.stack.shares_rewards)
 
         reach, endings = reachable(tables)[0], 0
         if self._forgets_the_finished:
-            endings = 1 + rules.consuming * int((reach & (tables.tiles[0] == GOAL)).sum())
+            endings = 1 + rules.consuming * int((reach & tables.success[0]).sum())
             reach = reach & ~tables.terminal[0] | tables.starts[0]
         places = int(reach.reshape(-1, self._area).any(axis=0).sum()) + endings
         self._claim_stride = (2 * self._states) ** rules.agents
@@ -57,7 +58,7 @@ class JointStates:
         """For what no count can foresee, such as a mode of its own for each agent."""
         if found > self.limit:
             error = self._too_large(f"{found:,} of them were found before the search stopped")
-            error.tried = self.limit * 4**self._rules.agents
+            error.tried = self.limit * self._moves
             raise error
 
     def at_start(self, starts: Array) -> Array:
@@ -75,20 +76,19 @@ class JointStates:
         finished, state = np.divmod(keys[:, None] // self._strides, self._states)
         return state, finished % 2 == 0
 
-    def game(self, keys: Array) -> Game:
-        claims = keys // self._claim_stride
+    def game(self, keys: Array) -> EpisodeState:
+        claims, (state, playing) = keys // self._claim_stride, self.agents(keys)
         claimed = self._claimed.take(claims, axis=0) if self._rules.consuming else None
-        return Game(*self.agents(keys), claimed)
+        return EpisodeState(state, ~playing, 0 * keys, won=np.zeros_like(playing), claimed=claimed)
 
-    def after(self, keys: Array, game: Game, outcome: Outcome) -> Array:
-        """The keys after a step from `keys`, which are those of `game`."""
-        playing, claims = game.playing & ~outcome.ends, keys // self._claim_stride
-        goes_on = playing.any(axis=1)
-        if self._rules.consuming and (won := goes_on & outcome.wins.any(axis=1)).any():
-            tiles = np.where(outcome.wins[won], outcome.state[won] % self._area, self._area)
+    def after(self, keys: Array, now: EpisodeState) -> Array:
+        """The keys of `now`, which is one step on from the `game` of `keys`."""
+        goes_on, claims = ~now.over.all(axis=1), keys // self._claim_stride
+        if self._rules.consuming and (won := goes_on & now.won.any(axis=1)).any():
+            tiles = np.where(now.won[won], now.state[won] % self._area, self._area)
             claims[won] = self._with_claims(claims[won], tiles)
-        lying = self._states + (0 if self._forgets_the_finished else outcome.state)
-        digits = np.where(playing, outcome.state, lying)
+        lying = self._states + (0 if self._forgets_the_finished else now.state)
+        digits = np.where(now.over, lying, now.state)
         return np.where(goes_on, claims * self._claim_stride + digits @ self._strides, OVER)
 
     def _with_claims(self, claims: Array, tiles: Array) -> Array:
@@ -110,5 +110,5 @@ class JointStates:
         return TooLarge(
             f"too many joint states: {reason}. With n_agents={self._rules.agents} on this canvas "
             f"the limit is {self.limit:,}, for {MAX_JOINT_MOVES:,} joint moves; use fewer agents, "
-            "fewer modes or a smaller lake"
+            "fewer modes or events, or a smaller lake"
         )

@@ -9,10 +9,10 @@ import numpy as np
 from pfl.core.model.grid import Array
 from pfl.core.solve.horizon import policy_values
 from pfl.core.wrapped import core_of
+from pfl.oracle._copies import foreign_wrappers, names_of
 from pfl.oracle._exact import NotMemoryless, memoryless_chances, policy_table
 from pfl.oracle._expert import Expert
 from pfl.oracle._horizon import horizon_of
-from pfl.oracle._wrapped import foreign_wrappers, names_of
 from pfl.rendering import to_rgb
 
 _HEADINGS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])  # (x, y) per direction

@@ -1,5 +1,6 @@
 """Whatever a user calls a policy, as a function from observations to action probabilities."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 
 from pfl.core import checks
 from pfl.core.model.grid import Array
+from pfl.oracle._purity import Watch
 
-# Observations are an (n, ...) array, or a list where another library's wrapper made them.
+# Observations are an (n, ...) array, or a list: of dicts, or of what other wrappers made.
 Chances = Callable[[Any], Array]  # observations -> (n, 4), in the agent's action order
 Player = Callable[[Any, Array], Array]  # the same, given which episodes of a batch they are from
 _ONE_HOT = np.eye(4)
@@ -21,8 +23,8 @@ class WithMemory:
     """Says that a policy remembers: `evaluate(WithMemory(MyAgent), env)`.
 
     Attributes:
-        new_agent: Called with no arguments for each episode. It returns a new callable, which gets
-            that episode's observations in order, and answers with an action or 4 probabilities.
+        new_agent: Called with no arguments for each episode, or trial. It returns a new callable,
+            which gets the observations in order, and answers with an action or 4 probabilities.
     """
 
     new_agent: Callable[[], Callable[[Any], Any]]
@@ -47,9 +49,31 @@ def as_chances(policy: Any, space: gym.Space[Any], deterministic: bool) -> Chanc
     if has_memory(policy, space):
         raise ValueError("this policy has memory, and only a memoryless one can be used here")
     if hasattr(policy, "predict"):
-        return _from_model(policy, deterministic)
+        watch, ask = Watch(policy), _from_model(policy, deterministic)
+        return lambda seen: watch.after(ask(seen))
     chances = _from_callable(policy) if callable(policy) else _from_table(policy, space)
     return _likeliest(chances) if deterministic else chances
+
+
+def is_plain_callable(policy: Any) -> bool:
+    return callable(policy) and not hasattr(policy, "predict")
+
+
+def takes_masks(policy: Any) -> bool:
+    """Whether it is a model that is told which actions it may take, as `MaskablePPO` is."""
+    predict = getattr(policy, "predict", None)
+    return predict is not None and "action_masks" in inspect.signature(predict).parameters
+
+
+def masked(chances: Array, masks: Array, deterministic: bool) -> Array:
+    """What such a model does, given its chances without the masks."""
+    allowed = (chances + 1e-300) * masks
+    return _ONE_HOT[allowed.argmax(axis=1)] if deterministic else allowed / allowed.sum(1)[:, None]
+
+
+def chances_of(answer: Any) -> Array:
+    """(4,) from one answer of a callable."""
+    return _answers([answer], 1)[0]
 
 
 def as_players(policy: Any, space: gym.Space[Any], deterministic: bool) -> Callable[[int], Player]:
@@ -140,7 +164,13 @@ def _stacked(seen: Any) -> Any:
 
 
 def _from_callable(policy: Callable[[Any], Any]) -> Chances:
-    return lambda seen: _answers(map(policy, _one_by_one(seen)), len(seen))
+    watch = Watch(policy)
+
+    def chances(seen: Any) -> Array:
+        answers = (watch.now_and_then(policy(one)) for one in _one_by_one(seen))
+        return watch.now_and_then(_answers(answers, len(seen)), calls=len(seen))
+
+    return chances
 
 
 def _from_agents(policy: WithMemory, count: int) -> Player:

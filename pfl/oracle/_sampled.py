@@ -1,4 +1,4 @@
-"""Scores from played episodes, for whatever cannot be scored exactly."""
+"""Scores from episodes that are played side by side, for whatever cannot be scored exactly."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,83 +6,97 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pfl.core.model.grid import GOAL, Array
-from pfl.core.model.view import STOOD, View
-from pfl.core.play.luck import directions_by
-from pfl.core.play.step import extend_trails, step
+from pfl.core.model.grid import Array
+from pfl.core.model.observations import one_by_one
+from pfl.core.play.luck import luck_drawn
+from pfl.core.play.state import ALL, EpisodeState, observe, reset, step, within_trial
 from pfl.core.stack.compiled import CompiledLakes
 from pfl.core.world import World
 from pfl.oracle._policies import Player
-
-_NOBODY = np.zeros(0, np.intp)
+from pfl.oracle._runs import Runs
 
 
 class Episodes(Protocol):
-    """A batch of episodes that have just begun. `playing` picks those that go on, in order."""
+    """A batch of episodes, or of trials, that only ever shrinks to those that go on.
 
-    def observe(self, playing: Array) -> Any: ...
+    Attributes:
+        wins: (run, episode of a trial) counts so far.
+    """
 
-    def step(self, playing: Array, actions: Array) -> tuple[Array, Array, Array]:
-        """The rewards, who is on a goal, and whose episode has ended."""
+    wins: Array
+
+    def begin(self, forget: Array) -> None: ...
+
+    def observe(self) -> Any: ...
+
+    def masks(self) -> Array: ...
+
+    def step(self, playing: Array, actions: Array) -> tuple[Array, Array]:
+        """The rewards of the runs `playing`, and a mask of those that have ended, and drop out."""
 
 
 class LayerEpisodes:
-    """One episode on each of `rows`, through the layers' own hooks. They share their lakes."""
+    """A run on each of `rows`, through the layers' own hooks. They share their lakes."""
 
     def __init__(
         self, world: World, lakes: CompiledLakes, generator: np.random.Generator, rows: Array
     ) -> None:
-        self._stack, self._tables, self._rows = world.stack, lakes.tables, rows
-        self._generator, count = generator, len(rows)
-        self._state = lakes.starts[rows, generator.integers(lakes.start_counts[rows])]
-        self._last_action, self._last_reward = np.full(count, -1), np.zeros(count)
-        self._trail = None
-        if world.stack.observes_hidden:
-            self._trail = np.zeros((count, world.tiles), np.uint8)
-            self._trail[np.arange(count), self._state] = STOOD
+        self._world, self._lakes, self._generator, self._all_rows = world, lakes, generator, rows
+        blank = EpisodeState.blank(world, len(rows))
+        self._at_end = blank._replace(won=np.zeros(len(rows), bool))  # for its trails
+        self.wins = np.zeros((len(rows), world.trial_episodes or 1))
 
-    def observe(self, playing: Array) -> Array:
-        trail = None if self._trail is None else self._trail[playing]
-        view = View(self._tables, self._rows[playing], self._state[playing], trail)
-        view.last_action, view.last_reward = self._last_action[playing], self._last_reward[playing]
-        return self._stack.observe(view)
+    def begin(self, forget: Array) -> None:
+        self._rows = self._all_rows
+        self._now = reset(self._at_end, ALL, self._starts(ALL), forget)
 
-    def step(self, playing: Array, actions: Array) -> tuple[Array, Array, Array]:
-        tables, before = self._tables, self._state[playing]
-        origin = self._rows[playing] * tables.tiles.shape[1]
-        luck = partial(directions_by, self._generator.random(len(playing)))
-        moved = step(tables, origin, before, actions, luck, _NOBODY)
-        if self._trail is not None:
-            movers = np.arange(len(playing))
-            extend_trails(self._trail, playing, tables.shape, before, moved, movers)
-        self._state[playing] = moved.state
-        self._last_action[playing], self._last_reward[playing] = actions, moved.reward
-        return moved.reward, tables.tiles.take(origin + moved.state) == GOAL, moved.terminated
+    def observe(self) -> Any:
+        return one_by_one(observe(self._world, self._lakes.tables, self._rows, self._now))
+
+    def masks(self) -> Array:
+        return self._lakes.infos["action_mask"][self._rows, self._now.state]
+
+    def step(self, playing: Array, actions: Array) -> tuple[Array, Array]:
+        world, before, luck = self._world, self._now, partial(luck_drawn, self._generator)
+        now, rewards = step(self._lakes.tables, self._rows * world.states, before, actions, luck)
+        if world.trial_episodes:
+            now, ended = within_trial(world, before, now, self._starts)
+            self.wins[playing, now.in_trial] += now.won & now.over
+        else:
+            ended = now.over | (now.time >= world.time_limit)
+            self.wins[playing, 0] += now.won & ended
+        self._now = now
+        if ended.any():
+            if now.trail is not None:
+                self._at_end.trail[playing[ended]] = now.trail[ended]
+            self._now, self._rows = now.take(~ended), self._rows[~ended]
+        return rewards, ended
+
+    def _starts(self, which: Any) -> Array:
+        rows = self._rows[which]
+        return self._lakes.starts[rows, self._generator.integers(self._lakes.start_counts[rows])]
 
 
-def sampled_scores(
-    begin: Callable[[Array], Episodes],
+def play_runs(
+    batch: Episodes,
     new_player: Callable[[int], Player],
+    with_masks: Callable[[Array, Array], Array] | None,
+    runs: Runs,
+    gamma: float,
     generator: np.random.Generator,
-    *,
-    lakes: int,
-    episodes: int,
-    horizon: int,
-    side_by_side: int,
 ) -> Array:
-    """(3, lake) means of success, of the return, and of its square."""
-    totals = np.zeros((3, lakes))
-    for first in range(0, lakes * episodes, side_by_side):
-        rows = np.arange(first, min(first + side_by_side, lakes * episodes)) // episodes
-        batch, player = begin(rows), new_player(len(rows))
-        playing, won, returns = np.arange(len(rows)), np.zeros(len(rows), bool), np.zeros(len(rows))
-        for _ in range(horizon):
-            cuts = player(batch.observe(playing), playing).cumsum(axis=1)[:, :3]
-            actions = (generator.random((len(cuts), 1)) >= cuts).sum(axis=1)
-            rewards, on_goal, ended = batch.step(playing, actions)
-            returns[playing] += rewards
-            won[playing] |= on_goal
-            if not len(playing := playing[~ended]):
-                break
-        totals += [np.bincount(rows, scores, lakes) for scores in (won, returns, returns**2)]
-    return totals / episodes
+    """(run,) total returns. The wins are then in `batch`."""
+    count = len(batch.wins)
+    returns = np.zeros(count)
+    for episode in range(runs.length):
+        batch.begin(runs.forgets(episode, count, generator))
+        playing, player, weight = np.arange(count), new_player(count), 1.0
+        while len(playing):
+            chances = player(batch.observe(), playing)
+            if with_masks:
+                chances = with_masks(chances, batch.masks())
+            actions = (generator.random((len(chances), 1)) >= chances.cumsum(axis=1)[:, :3]).sum(1)
+            rewards, ended = batch.step(playing, actions)
+            returns[playing] += weight * rewards
+            playing, weight = playing[~ended], weight * gamma
+    return returns

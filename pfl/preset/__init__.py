@@ -1,23 +1,36 @@
 """`Procedural-FrozenLake-v1`: the core under the layers that its arguments call for."""
 
 import inspect
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium as gym
 
 from pfl.core import checks
 from pfl.core.attributes import setting
 from pfl.core.env import CORE_ARGUMENTS, LakeEnv
-from pfl.core.stack.layer import Shortcut
+from pfl.core.idle import CORE_NEEDS, defaults, idle
+from pfl.core.idle import IdleSettingWarning as IdleSettingWarning
+from pfl.core.stack.wrapping import Shortcut
+from pfl.preset._arguments import NEEDS
+from pfl.preset._arguments import settings_for as settings_for
 from pfl.preset._stacking import stacked
 from pfl.wrappers import RegenerateOnReset
 
 PROCEDURAL_FROZENLAKE_ENV_ID = "Procedural-FrozenLake-v1"
 LAKE_ENV_ID = "pfl/Lake-v1"
 TIME_LIMIT = 200
+# How to say here what Gymnasium's FrozenLake-v1 takes under these names.
+_FROZEN_LAKE = {
+    "map_name": "fixed_map=gymnasium.envs.toy_text.frozen_lake.MAPS[{!r}], is_slippery=True",
+    "desc": "fixed_map={!r}, is_slippery=True",
+    "success_rate": "is_slippery=True, slippery_success_rate={!r}",
+    "reward_schedule": "goal_reward_low=goal, goal_reward_high=goal, hole_reward=hole, "
+    "step_reward=step",
+}
 
 
 class UnknownSetting(TypeError, ValueError):
@@ -106,14 +119,15 @@ class ProceduralFrozenLakeEnv(Shortcut):
         fog_radius: int = 0,
         maps: Sequence[Any] | None = None,
         map_weights: Sequence[float] | None = None,
+        emit_action_mask: bool = False,
         **unknown: Any,
     ) -> None:
         given = locals()
-        for name in unknown:
-            message = checks.unknown_name("setting", name, setting_names())
-            raise UnknownSetting(f"{message} (unexpected keyword argument {name!r})")
+        for name, value in sorted(unknown.items(), key=lambda item: item[1] is None):
+            refuse_unknown(name, value, setting_names())
         core = _PresetCore(**{name: given[name] for name in CORE_ARGUMENTS})
-        super().__init__(stacked(core, {name: given[name] for name in _layer_settings()}))
+        own = {name: given[name] for name in _layer_settings()}
+        super().__init__(stacked(core, own, ProceduralFrozenLakeEnv.__init__))
 
     set_maps = _from_core("set_maps")
     render_mode = _from_core("render_mode")
@@ -124,6 +138,7 @@ class ProceduralFrozenLakeEnv(Shortcut):
     s = _from_core("s")
     tile = _from_core("tile")
     mode = _from_core("mode")
+    won = _from_core("won")
     world = _from_core("world")
     lastaction = _from_core("lastaction")
     initial_state_distrib = _from_core("initial_state_distrib")
@@ -136,13 +151,31 @@ class ProceduralFrozenLakeEnv(Shortcut):
     spec = _from_core("spec")
 
 
-def make_preset(max_episode_steps: int | None = TIME_LIMIT, **settings: Any) -> gym.Env[Any, Any]:
-    """The preset under a time limit (None or -1 for none), without Gymnasium's checkers."""
+def make_preset(max_episode_steps: int | None = None, **settings: Any) -> gym.Env[Any, Any]:
+    """As `gym.make` gives it, without the spec: None is the registered time limit, and -1 none."""
     env = ProceduralFrozenLakeEnv(**settings)
-    if max_episode_steps is None or max_episode_steps == -1:
+    if max_episode_steps == -1:
         return env
-    limit = checks.integer("max_episode_steps", max_episode_steps, 1, 2**62)
-    return gym.wrappers.TimeLimit(env, limit)
+    limit = TIME_LIMIT if max_episode_steps is None else max_episode_steps
+    return gym.wrappers.TimeLimit(env, checks.integer("max_episode_steps", limit, 1, 2**62))
+
+
+def idle_settings(settings: Mapping[str, Any]) -> dict[str, str]:
+    """A message for each of the preset's `settings` that has no effect beside the others."""
+    constructor = ProceduralFrozenLakeEnv.__init__
+    given = {**defaults(constructor), **settings}
+    with warnings.catch_warnings(action="ignore"):
+        core = LakeEnv(**{name: given[name] for name in CORE_ARGUMENTS})
+        stacked(core, {name: given[name] for name in _layer_settings()}, None)
+    return idle(CORE_NEEDS | NEEDS, given, constructor, core.world)
+
+
+def refuse_unknown(name: str, value: Any, known: Sequence[str]) -> NoReturn:
+    message = checks.unknown_name("setting", name, known)
+    if name in _FROZEN_LAKE:
+        call = f'gym.make("{PROCEDURAL_FROZENLAKE_ENV_ID}", {_FROZEN_LAKE[name].format(value)})'
+        message = f"{name} is an argument of Gymnasium's FrozenLake-v1. Here, write {call}"
+    raise UnknownSetting(f"{message} (unexpected keyword argument {name!r})")
 
 
 @cache

@@ -24,6 +24,14 @@ class LakeVecEnv(VecEnv):
         self._began = time.time()
         self._actions: Array = np.zeros(num_envs, np.int64)
 
+    @property
+    def render_mode(self) -> str | None:
+        return self.get_attr("render_mode", 0)[0]
+
+    @render_mode.setter
+    def render_mode(self, mode: str | None) -> None:
+        self._assign("render_mode", mode)
+
     def step_async(self, actions: Array) -> None:
         self._actions = actions
 
@@ -32,13 +40,16 @@ class LakeVecEnv(VecEnv):
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
         """Assigns a setting, for all envs, or the state `s` of some."""
+        if attr_name == "render_mode" and indices is None:
+            self.render_mode = value
+            return
         if attr_name != "s":
             self.env_method("set_wrapper_attr", attr_name, value, indices=indices)
             return
         states = self.get_attr("s")
         for index in self._get_indices(indices):
             states[index] = value
-        self._place(states)
+        self._assign("s", states)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> Any:
         some = len(set(self._get_indices(indices))) < self.num_envs
@@ -52,7 +63,7 @@ class LakeVecEnv(VecEnv):
     def _call(self, name: str, *args: Any, **kwargs: Any) -> Sequence[Any]:
         raise NotImplementedError
 
-    def _place(self, states: list[int]) -> None:
+    def _assign(self, name: str, values: Any) -> None:
         raise NotImplementedError
 
     def _chosen(self, values: Sequence[Any], indices: Any) -> list[Any]:
@@ -71,7 +82,7 @@ class LakeVecEnv(VecEnv):
         self._reset_options()
 
     def _end_episode(
-        self, slot: int, observation: Any, cut_short: bool, won: bool, map_index: int
+        self, slot: int, observation: Any, cut_short: bool, won: float, map_index: int
     ) -> dict[str, Any]:
         episode = {
             "r": round(self._returns.item(slot), 6),

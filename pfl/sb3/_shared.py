@@ -8,6 +8,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from pfl.core import checks
 from pfl.core.limits import MAX_ENVS
 from pfl.core.model.grid import Array
+from pfl.core.model.observations import each, one_by_one
 from pfl.multi_agent.vector import SharedLakes
 from pfl.sb3._base import LakeVecEnv
 
@@ -54,6 +55,7 @@ class _SharedVecEnv(LakeVecEnv):
         infos = self._per_slot(info, ~info["playing"].ravel())
         final = {k[len("final_") :]: _by_slot(v) for k, v in info.items() if k.startswith("final_")}
         seen, won, lake = final.pop("obs"), final.pop("success"), final.pop("map_index")
+        seen = one_by_one(seen) if dones.any() else seen
         for slot in dones.nonzero()[0].tolist():
             self.reset_infos[slot], cut = infos[slot], cut_short.item(slot)
             infos[slot] = {name: values[slot] for name, values in final.items()}
@@ -73,12 +75,12 @@ class _SharedVecEnv(LakeVecEnv):
         if attribute in _OF_THE_GAME:
             return [getattr(self._lakes, attribute)] * self.num_envs
         values = self._lakes.call(name, *args, **kwargs)
-        if attribute in ("s", "tile", "mode"):
+        if attribute in ("s", "tile", "mode") or name == "action_masks":
             return [own for of_lake in values for own in of_lake]
         return [value for value in values for _ in range(self._agents)]
 
-    def _place(self, states: list[int]) -> None:
-        self._lakes.set_attr("s", states)
+    def _assign(self, name: str, values: Any) -> None:
+        self._lakes.set_attr(name, values)
 
     def _per_slot(self, info: dict[str, Any], finished: Array) -> list[dict[str, Any]]:
         infos: list[dict[str, Any]] = [
@@ -91,5 +93,5 @@ class _SharedVecEnv(LakeVecEnv):
         return infos
 
 
-def _by_slot(values: Array) -> Array:
-    return values.reshape(-1, *values.shape[2:])
+def _by_slot(values: Any) -> Any:
+    return each(lambda array: array.reshape(-1, *array.shape[2:]), values)

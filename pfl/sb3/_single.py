@@ -72,8 +72,8 @@ class _NativeVecEnv(LakeVecEnv):
     def _call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         return self._envs.call(name, *args, **kwargs)
 
-    def _place(self, states: list[int]) -> None:
-        self._envs.set_attr("s", states)
+    def _assign(self, name: str, values: Any) -> None:
+        self._envs.set_attr(name, values)
 
 
 def _entries(info: dict[str, Any]) -> list[tuple[str, Any]]:

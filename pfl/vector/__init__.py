@@ -19,7 +19,7 @@ def vectorize(
 ) -> VectorLakeEnv:
     """`num_envs` copies of a stack, stepped together in array operations.
 
-    The stack's layers, time limit and render mode carry over; the stack itself is left as it is.
+    The stack's layers, time limit, trial and render mode carry over, and it is left as it is.
     Any other wrapper is refused, since its effect would be lost.
 
     >>> envs = vectorize(pfl.LakeEnv(fixed_map=["SFG"]), 2)
@@ -27,15 +27,19 @@ def vectorize(
     >>> envs.step([pfl.LEFT, pfl.RIGHT])[0].tolist()
     [0, 1]
     """
-    return VectorLakeEnv(world_of(stack), num_envs, autoreset_mode, stack.render_mode, stack.spec)
+    world = world_of(stack, watchers=["RenderCollection"])
+    return VectorLakeEnv(world, num_envs, autoreset_mode, stack.render_mode, stack.spec)
 
 
 def _make_preset(
     num_envs: int = 1,
-    max_episode_steps: int | None = None,
+    max_episode_steps: int | None = -1,  # Gymnasium passes the spec's, if it has one
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     disable_env_checker: bool | None = None,  # `gym.make`'s argument; there is none to disable
     **settings: Any,
 ) -> VectorLakeEnv:
     """What `gym.make_vec` calls."""
-    return vectorize(make_preset(max_episode_steps, **settings), num_envs, autoreset_mode)
+    mode = settings.pop("render_mode", None)
+    envs = vectorize(make_preset(max_episode_steps, **settings), num_envs, autoreset_mode)
+    envs.render_mode = mode
+    return envs

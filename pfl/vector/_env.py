@@ -11,17 +11,16 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from pfl.core import checks
-from pfl.core.attributes import spec_after
+from pfl.core.attributes import spec_after, spec_with_seed
 from pfl.core.env import LakeEnv
 from pfl.core.limits import MAX_ENVS
-from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.grid import Array
 from pfl.core.model.lake import Lake
+from pfl.core.model.observations import one_by_one
 from pfl.core.model.read_only import read_only
-from pfl.core.play.step import Step, extend_trails, step
 from pfl.core.world import World
 from pfl.preset import maps_settings
 from pfl.vector import batch_attributes, batch_checks
-from pfl.vector.batch import ALL, Group
 from pfl.vector.episodes import Episodes
 
 _NO_ENVS = np.zeros(0, np.intp)
@@ -32,7 +31,8 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
     """Behaves like `num_envs` single envs. Make one with `gym.make_vec` or `pfl.vectorize`.
 
     Attributes:
-        final_success: Beside `info["final_obs"]`: whether each of those episodes ended on a goal.
+        final_success: Beside `info["final_obs"]`: whether each of those episodes was a success,
+            or for a trial the share of its episodes that were.
         final_map_index: Likewise the lake of each.
     """
 
@@ -51,7 +51,6 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         self.num_envs = count = checks.integer("num_envs", num_envs, 1, MAX_ENVS)
         self.autoreset_mode = batch_checks.autoreset_mode(autoreset_mode)
         self.metadata = {**LakeEnv.metadata, "autoreset_mode": self.autoreset_mode}
-        self.render_mode = render_mode
         self.single_action_space = gym.spaces.Discrete(4)
         self.single_observation_space = world.space()
         world.check_room(count, "num_envs", self.single_observation_space)
@@ -59,6 +58,9 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, count)
         self.nrow, self.ncol = world.shape
         self._episodes = Episodes(world, count, render_mode)
+        self._trial_episodes, self._trial_wins = world.trial_episodes, np.zeros(count)
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            self._episodes.now = self._episodes.now._replace(won=np.zeros(count, bool))
         self._ended = _NO_ENVS  # the envs whose episode is over, until they are reset
         self._single_spec, self.closed = single_spec, False
 
@@ -71,23 +73,23 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             raise gym.error.ResetNeeded("reset every env once before using reset_mask")
         episodes.reset(seed, options, mask)
         self._ended = self._ended[~mask[self._ended]]
+        self._trial_wins[mask] = 0
+        episodes.pictures.note(episodes.scene, mask)
         return episodes.observe(), self._info(None if mask.all() else mask)
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
         episodes, mode = self._episodes, self.autoreset_mode
         actions = batch_checks.actions(actions, (self.num_envs,))
         episodes.check_ready("step()")
-        # These envs do not move: they are about to be reset, or stand on a terminal tile.
-        idle = self._ended
-        if mode is AutoresetMode.DISABLED and idle.size:
-            idle = idle[episodes.at_states("terminal", idle)]
-        moved = episodes.lakes.gather(lambda group: self._move(group, actions, idle))
-        canonical, _, episodes.state, rewards, terminated = moved
-        truncated = episodes.tick(actions, canonical, rewards)
+        resetting = self._ended if mode is AutoresetMode.NEXT_STEP else _NO_ENVS
+        episodes.now.over[resetting] = True  # those that ran out of time must not move either
+        rewards, terminated, truncated = episodes.move(actions)
+        if self._trial_episodes and (won := episodes.now.won) is not None:
+            self._trial_wins += won & episodes.now.over
 
-        if mode is AutoresetMode.NEXT_STEP and idle.size:
-            terminated[idle] = truncated[idle] = False
-            episodes.autoreset(idle)
+        if resetting.size:
+            terminated[resetting] = truncated[resetting] = False
+            episodes.autoreset(resetting)
         ended = terminated | truncated
         self._ended = ended.nonzero()[0]
         final = {}
@@ -95,14 +97,23 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             final = self._final_entries(ended)
             episodes.autoreset(self._ended)
             self._ended = _NO_ENVS
+        episodes.pictures.note(episodes.scene)
         return episodes.observe(), rewards, terminated, truncated, final | self._info(None)
 
     def render(self) -> tuple[Any, ...]:
         """One picture per env. A `human` window shows env 0."""
-        return self._episodes.render()
+        return self._episodes.pictures.render(self._episodes.scene)
 
     def close_extras(self, **kwargs: Any) -> None:
-        self._episodes.close()
+        self._episodes.pictures.close()
+
+    @property
+    def render_mode(self) -> str | None:
+        return self._episodes.pictures.mode
+
+    @render_mode.setter
+    def render_mode(self, mode: str | None) -> None:
+        self._episodes.show_as(mode)
 
     @property
     def np_random(self) -> np.random.Generator:
@@ -134,16 +145,11 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
     @property
     def s(self) -> Array:
         """Each env's canonical state. Assign all of them at once."""
-        return read_only(self._episodes.state.astype(np.int64))
+        return read_only(self._episodes.now.state.astype(np.int64))
 
     @s.setter
     def s(self, states: Any) -> None:
         self.set_attr("s", np.asarray(states).tolist())
-
-    @property
-    def on_goal(self) -> Array:
-        """Whether each env's agent stands on a goal."""
-        return self._episodes.at_states("tiles") == GOAL
 
     def lake(self, env: int) -> Lake:
         """The current lake of one env."""
@@ -178,7 +184,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
 
     def _attribute(self, name: str) -> Sequence[Any]:
         if name == "spec":
-            return [self._spec_of_one()] * self.num_envs
+            return [spec_with_seed(self._spec_of_one(), seed) for seed in self.map_seed]
         if name == "metadata":
             return [self.metadata] * self.num_envs
         if name in ("action_space", "observation_space"):
@@ -192,23 +198,14 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         limit = self._episodes.lakes.world.time_limit
         return replace(self.spec, kwargs=kwargs, max_episode_steps=limit)
 
-    def _move(self, group: Group, actions: Array, idle: Array) -> Step:
-        episodes, tables, envs = self._episodes, group.lakes.tables, group.envs
-        origin, before = episodes.lakes.origin, episodes.state
-        if envs is not ALL:
-            origin, before, actions = origin[envs], before[envs], actions[envs]
-            idle = np.flatnonzero(np.isin(envs, idle))
-        moved = step(tables, origin, before, actions, episodes.luck(group), idle)
-        if episodes.trail is not None:
-            movers = np.delete(np.arange(len(before)), idle)
-            rows = movers if envs is ALL else envs[movers]
-            extend_trails(episodes.trail[:, 0], rows, tables.shape, before[movers], moved, movers)
-        return moved
-
     def _info(self, mask: Array | None) -> dict[str, Any]:
         """The infos of the envs in `mask`, or of all, each with Gymnasium's `_name` mask."""
-        info = {}
-        for name, values, present in self._episodes.lakes.infos(self._episodes.state):
+        now = self._episodes.now
+        info, entries = {}, self._episodes.lakes.infos(now.state)
+        if self._trial_episodes:
+            for name, values in (("episode_over", now.over), ("episode_in_trial", now.in_trial)):
+                entries.append((name, values.copy(), np.ones(self.num_envs, bool)))
+        for name, values, present in entries:
             if mask is not None:
                 values[~mask] = None if values.dtype == object else 0
                 present &= mask
@@ -218,11 +215,14 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
     def _final_entries(self, ended: Array) -> dict[str, Any]:
         observations = self._episodes.observe(self._ended)
         final = np.empty(self.num_envs, object)  # full of None
-        if observations.ndim > 1:
-            observations = np.fromiter(observations, object, len(observations))
+        if isinstance(observations, dict) or observations.ndim > 1:
+            observations = np.fromiter(one_by_one(observations), object, len(self._ended))
         final[self._ended] = observations
         info = self._info(ended)
-        self.final_success, self.final_map_index = self.on_goal, self.map_index
+        self.final_success, self.final_map_index = self._episodes.now.won, self.map_index
+        if self._trial_episodes:
+            self.final_success = self._trial_wins / self._trial_episodes
+            self._trial_wins[ended] = 0
         return {
             "final_obs": final,
             "_final_obs": ended,

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pfl.core.changes import acts_at_once, changed
+from pfl.core.changes import changed
+from pfl.core.env import LakeEnv
 from pfl.core.model.grid import Array
 from pfl.core.model.lake import Lake
 from pfl.core.model.lake_list import map_indices
-from pfl.core.model.noise import fresh_seeds, seed_keys
+from pfl.core.model.noise import fresh_seeds
 from pfl.core.play.prefetch import Prefetcher
+from pfl.core.play.state import ALL, EpisodeState
 from pfl.core.stack.compiled import CompiledLakes
 from pfl.core.world import World
 from pfl.vector.lake_infos import LakeInfos
-
-ALL = slice(None)
 
 
 class Group(NamedTuple):
@@ -62,14 +62,20 @@ class LakeBatch:
                 yield group._replace(envs=envs[places]), places
 
     def gather(self, work: Callable[[Group], Any], envs: Any = ALL) -> Any:
-        """Joins what `work` gives for each group: an (env, ...) array, or a tuple of them."""
+        """Joins what `work` gives for each group: (env, ...) arrays, in any tuples and dicts."""
         if not self.older:
             return work(Group(self.world, self.map_seeds, self.prefetcher.lakes, envs))
         answers, places = zip(*((work(g), at) for g, at in self.groups(envs)), strict=True)
-        order = np.concatenate(places).argsort()
-        if isinstance(answers[0], tuple):
-            return tuple(np.concatenate(parts)[order] for parts in zip(*answers, strict=True))
-        return np.concatenate(answers)[order]
+        return _joined(answers, np.concatenate(places).argsort())
+
+    def at_states(self, table: str, states: Array) -> Array:
+        """What one of the (lake, state) tables holds for some (env, ...) states."""
+
+        def look_up(group: Group) -> Array:
+            places = (self.origin[group.envs] + states[group.envs].T).T
+            return getattr(group.lakes.tables, table).take(places)
+
+        return self.gather(look_up)
 
     def advance(self, envs: Array, chosen: Array | None = None) -> Array:
         """Moves `envs` on by one reset, and returns those that are then on another board."""
@@ -92,31 +98,18 @@ class LakeBatch:
         return others
 
     def change(self, settings: Mapping[str, Any], check: Callable[[World], None]) -> None:
-        """Each env takes the settings at its next reset, or now if they are a preset's switches."""
-        world, prefetcher = changed(self.world, settings), self.prefetcher
-        if world is self.world:
+        """Each env takes the settings at its next reset."""
+        before, prefetcher = self.world, self.prefetcher
+        if (world := changed(before, settings, LakeEnv)) is before:
             return
         check(world)
-        older = list(self.older)
         if len(envs := np.flatnonzero(~prefetcher.stale & (prefetcher.numbers >= 0))):
-            older.append(Group(self.world, self.map_seeds, prefetcher.lakes, envs))
-        rows, origin, at_once = self.rows.copy(), self.origin.copy(), acts_at_once(world, settings)
-        for number, group in enumerate(older):
-            if at_once:
-                switched, keys = changed(group.world, settings), seed_keys(group.map_seeds)
-                lakes = prefetcher.compile(switched, group.envs, keys[group.envs])
-                older[number] = group._replace(world=switched, lakes=lakes)
-            elif group.envs is envs:  # without the stock, which is of no more use
-                older[number] = group._replace(lakes=group.lakes.take(rows[envs]))
-            else:
-                continue
-            rows[group.envs] = np.arange(len(group.envs))
-            origin[group.envs] = rows[group.envs] * group.world.states
-        self.older, self.rows, self.origin = older, rows, origin
-        self.use(world, _map_seeds(world, self.count) if "map_seed" in settings else self.map_seeds)
-        if at_once and older:
-            self._lake_infos = LakeInfos(self.count)
-            self._forget(np.arange(self.count))
+            lakes = prefetcher.lakes.take(self.rows[envs])  # without the stock, now of no use
+            self.older.append(Group(before, self.map_seeds, lakes, envs))
+            self.rows[envs] = np.arange(len(envs))
+            self.origin[envs] = self.rows[envs] * before.states
+        reseeded = "map_seed" in settings or world.settings["map_seed"] is not None
+        self.use(world, _map_seeds(world, self.count) if reseeded else self.map_seeds)
 
     def use(self, world: World, map_seeds: list[int]) -> None:
         self.world, self.map_seeds = world, map_seeds
@@ -160,6 +153,16 @@ class LakeBatch:
                 self._lake_infos.update(
                     (env, tell(lakes.lake(self.rows[env])) if tell else {}) for env in own.tolist()
                 )
+
+
+def _joined(parts: Any, order: Array) -> Any:
+    first = parts[0]
+    if isinstance(first, dict):
+        return {key: _joined([part[key] for part in parts], order) for key in first}
+    if isinstance(first, tuple):
+        fields = [_joined(field, order) for field in zip(*parts, strict=True)]
+        return EpisodeState(*fields) if isinstance(first, EpisodeState) else tuple(fields)
+    return None if first is None else np.concatenate(parts)[order]
 
 
 def _map_seeds(world: World, count: int) -> list[int]:

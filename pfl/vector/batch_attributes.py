@@ -10,7 +10,9 @@ import numpy as np
 
 from pfl.core import changes, checks
 from pfl.core.model.read_only import refuse_edit
+from pfl.core.solve.q_star import q_table
 from pfl.vector.episodes import Episodes
+from pfl.wrappers import EmitActionMask
 
 CHANGING_METHODS = ("set_maps", "change", "set_wrapper_attr")
 _OF_THE_LAKE = {
@@ -19,7 +21,7 @@ _OF_THE_LAKE = {
     "desc": lambda lake, world: lake.desc,
     "initial_state_distrib": lambda lake, world: lake.initial_state_distrib(),
     "reward_range": lambda lake, world: lake.reward_range(),
-    "compute_q_table": lambda lake, world: partial(lake.q_table, world.gamma),
+    "compute_q_table": lambda lake, world: partial(q_table, lake.tables, world.gamma),
 }
 
 
@@ -44,15 +46,17 @@ def read(episodes: Episodes, name: str) -> Sequence[Any]:
         episodes.check_ready("reading or drawing a lake")
         return [_OF_THE_LAKE[name](lakes.lake(env), world) for env in envs]
     if name in ("s", "tile", "mode"):
-        mode, tile = np.divmod(episodes.state, world.tiles)
-        return list({"s": episodes.state, "tile": tile, "mode": mode}[name].tolist())
+        mode, tile = np.divmod(state := episodes.now.state, world.tiles)
+        return list({"s": state, "tile": tile, "mode": mode}[name].tolist())
     if name in ("map_seed", "map_index"):
         return lakes.map_seeds if name == "map_seed" else list(lakes.map_index.tolist())
     if name == "world":
         return [replace(world, map_seed=seed) for seed in lakes.map_seeds]
+    if name == "action_masks" and any(isinstance(one, EmitActionMask) for one in world.layers):
+        return [partial(_action_mask, episodes, env) for env in envs]
     if name == "scene":
         return [partial(episodes.scene, env) for env in envs]
-    same = {"nrow": world.shape[0], "ncol": world.shape[1], "render_mode": episodes.render_mode}
+    same = {"nrow": world.shape[0], "ncol": world.shape[1], "render_mode": episodes.pictures.mode}
     if name in same:
         return [same[name]] * episodes.count
     if name == "step" or not changes.candidates(world, name):  # the method, not a step's pay
@@ -79,8 +83,15 @@ def assign(
         _place(episodes, values)
     elif any(value is not values[0] and np.any(value != values[0]) for value in values):
         raise ValueError(f"{name} is one setting for all these envs, so give each the same value")
+    elif name == "render_mode":
+        episodes.show_as(values[0])
     else:
         change({name: values[0]})
+
+
+def _action_mask(episodes: Episodes, env: int) -> Any:
+    masks = episodes.lakes.group_of(env).lakes.infos["action_mask"]
+    return masks[episodes.lakes.rows[env], episodes.now.state[env]].astype(bool)
 
 
 def _one_setting(name: str, value: Any, *, force: bool = True) -> dict[str, Any]:
@@ -91,9 +102,8 @@ def _place(episodes: Episodes, states: Any) -> None:
     episodes.check_ready("assigning s")
     array, lakes = np.asarray(states), episodes.lakes
     counts = lakes.gather(lambda group: np.full(len(lakes.rows[group.envs]), group.world.states))
-    fits = array.shape == episodes.state.shape and array.dtype.kind in "iu"
+    fits = array.shape == episodes.now.state.shape and array.dtype.kind in "iu"
     if not fits or array.min() < 0 or (counts <= array.T).any():
-        allowed = f"states from 0 to {counts.min() - 1}, in the shape {episodes.state.shape}"
+        allowed = f"states from 0 to {counts.min() - 1}, in the shape {episodes.now.state.shape}"
         checks.refuse("s", states, allowed)
-    episodes.state = array.astype(np.intp)
-    episodes.mark(np.arange(episodes.count))
+    episodes.place(array)

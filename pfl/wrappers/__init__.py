@@ -1,7 +1,8 @@
-"""The layers. Each is one feature, and any wrapping order gives the same env."""
+"""The layers, one feature each and in any order, and `Trials`, which goes around them all."""
 
 from pfl.wrappers.coins import Coins
 from pfl.wrappers.egocentric_observation import EgocentricObservation
+from pfl.wrappers.emit_action_mask import EmitActionMask
 from pfl.wrappers.emit_map import EmitMap
 from pfl.wrappers.emit_q_star import EmitQStar
 from pfl.wrappers.fog_of_war import FogOfWar
@@ -20,11 +21,13 @@ from pfl.wrappers.rooms import Rooms
 from pfl.wrappers.sleighs import Sleighs
 from pfl.wrappers.step_rewards import StepRewards
 from pfl.wrappers.thin_ice import ThinIce
+from pfl.wrappers.trials import Trials
 from pfl.wrappers.window_observation import WindowObservation
 
 __all__ = [
     "Coins",
     "EgocentricObservation",
+    "EmitActionMask",
     "EmitMap",
     "EmitQStar",
     "FogOfWar",
@@ -43,5 +46,6 @@ __all__ = [
     "Sleighs",
     "StepRewards",
     "ThinIce",
+    "Trials",
     "WindowObservation",
 ]

@@ -1,12 +1,9 @@
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 
-from pfl.authoring import Array, LakeEnv, Lakes, Layer, Tables, chain, checks, q_star
-
-_UNSEEN_WRAPPERS = (gym.RewardWrapper, gym.ActionWrapper, gym.wrappers.NormalizeReward)
+from pfl.authoring import Array, LakeEnv, Lakes, Layer, Tables, checks, q_star
 
 
 class EmitQStar(Layer):
@@ -23,10 +20,6 @@ class EmitQStar(Layer):
 
     def __init__(self, env: gym.Env[Any, Any], gamma: float = 0.999) -> None:
         super().__init__(env, gamma=checks.discount("gamma", gamma))
-        for wrapper in chain(env):
-            if isinstance(wrapper, _UNSEEN_WRAPPERS):
-                name = type(wrapper).__name__
-                warnings.warn(f"EmitQStar ignores the {name} wrapper beneath it", stacklevel=2)
 
     def attached(self, core: LakeEnv) -> None:
         core.world = core.world.with_gamma(self.gamma)

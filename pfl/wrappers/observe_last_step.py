@@ -12,7 +12,7 @@ class ObserveLastStep(Layer):
     """Adds the previous action, one-hot, and its reward to the observation. Probes memory.
 
     All five values are 0 after a reset. They follow the observation, which becomes a flat float32
-    vector: an index becomes one-hot.
+    vector: an index becomes one-hot. `Trials` adds a sixth.
 
     >>> env = ObserveLastStep(pfl.LakeEnv(fixed_map=["SG"]))
     >>> _ = env.reset()

@@ -16,7 +16,7 @@ class RegenerateOnReset(Layer):
     (or from all). With `maps`, a list of lake numbers or blueprints, they are drawn from that
     instead, in proportion to any `weights`. The draws have their own stream, keyed by the reset
     seed, so they do not depend on how the episodes went. A seeded reset restarts it; a reset
-    option overrides one draw.
+    option overrides one draw. With `num_maps`, or numbers in `maps`, a missing `map_seed` means 0.
 
     >>> env = RegenerateOnReset(pfl.LakeEnv(map_seed=0), num_maps=10, first_map=100)
     >>> _ = env.reset(seed=0)
@@ -63,6 +63,10 @@ class RegenerateOnReset(Layer):
             raise ValueError(
                 "RegenerateOnReset (regenerate_on_reset, maps) cannot be used with a fixed_map"
             )
+        listed = self.lake_list
+        by_number = len(listed.blueprints) < len(listed.entries) if listed else self.num_maps
+        if by_number and core.world.settings["map_seed"] is None:
+            core.world = core.world.with_map_seed(0)  # so that all envs mean the same lakes
 
     def choose_lakes(self, noise: Noise) -> Array:
         if self.lake_list is None:

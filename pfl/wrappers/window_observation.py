@@ -10,8 +10,9 @@ from pfl.wrappers._sight import Sight
 class WindowObservation(Sight):
     """The square within `radius` of the agent as uint8 ASCII codes: the fastest view of the board.
 
-    Beyond the canvas is `T`, and another playing agent is `a`. `fog=True` puts `?` on what
-    `FogOfWar` hides. The codes are names, not amounts: `pfl.sb3.WindowExtractor` reads them so.
+    The centre is the tile underfoot. Beyond the canvas is `T`, another playing agent is `a`, and a
+    goal that has been used up is `g`. `fog=True` puts `?` on what `FogOfWar` hides. The codes are
+    names, not amounts: `pfl.sb3.WindowExtractor` reads them so.
 
     >>> observation, _ = WindowObservation(pfl.LakeEnv(fixed_map=["SFG", "HFF"]), radius=1).reset()
     >>> [bytes(row).decode() for row in observation]
@@ -29,4 +30,5 @@ class WindowObservation(Sight):
         return gym.spaces.Box(0, 127, (2 * self.radius + 1,) * 2, np.uint8)
 
     def observe(self, view: View) -> Array:
-        return self._fogged(view, view.window(self.radius, others=ord("a")), self.radius)
+        window = view.window(self.radius, others=ord("a"), claimed=ord("g"))
+        return self._fogged(view, window, self.radius)

@@ -223,3 +223,42 @@ def test_a_late_layer_never_buries_the_agent():
         twin.unwrapped.s = state
         core = Lava(twin, prob=0.2).unwrapped
         assert core.s == state if core.desc.flat[state] == b"F" else core.desc.flat[core.s] == b"S"
+
+
+class Doubling(gym.Wrapper):
+    def step(self, action):
+        seen, reward, *rest = self.env.step(action)
+        return seen, 2 * reward, *rest
+
+
+class Counting(gym.Wrapper):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return self.env.step(action)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda env: gym.wrappers.TransformReward(env, lambda reward: 10 * reward),
+        lambda env: gym.wrappers.FrameStackObservation(env, 2),
+        lambda env: gym.wrappers.StickyAction(env, 0.5),
+        lambda env: gym.wrappers.TimeLimit(gym.wrappers.FlattenObservation(env), 9),
+        gym.wrappers.NormalizeReward,
+        Doubling,
+    ],
+)
+def test_a_layer_over_a_wrapper_that_changes_the_task_is_refused(wrap):
+    core = LakeEnv()
+    with pytest.raises(ValueError, match="StepRewards cannot wrap .* outside all the layers"):
+        w.StepRewards(wrap(core), step=-1)
+    assert core.layers == ()
+
+
+def test_a_layer_over_a_users_own_monitor_is_allowed():
+    monitor = Counting(gym.wrappers.TimeLimit(LakeEnv(fixed_map=["SFG"]), 9))
+    env = w.StepRewards(monitor, step=-1)
+    env.reset()
+    assert (env.step(RIGHT)[1], monitor.steps) == (-1, 1)

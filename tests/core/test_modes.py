@@ -176,7 +176,10 @@ def test_the_vector_env_steps_by_each_lakes_p(mix):
         for i in np.flatnonzero(~resetting):
             tables = lakes[i].tables
             ways = tables.chances()[0, before[i], actions[i]] > 0
-            outcomes = tables.next_state[0, before[i], ways], tables.pay()[0, before[i], ways]
+            outcomes = (
+                tables.next_state[0, before[i], ways],
+                tables.outcomes(before[i : i + 1]).pay[0, ways],
+            )
             assert (states[i], rewards[i]) in zip(*outcomes, strict=True)
         assert (states[resetting] < 25).all()
 

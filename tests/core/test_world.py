@@ -1,5 +1,8 @@
+import gc
 import pickle
+import weakref
 from dataclasses import FrozenInstanceError
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pfl
-from pfl.core.play.step import step
+from pfl.core.play.luck import luck_of
+from pfl.core.play.state import EpisodeState, step
 from tests.support import EVERYTHING, LAYERS, layer_names, make, stack
 
 
@@ -40,23 +44,46 @@ def test_a_world_of_another_size_is_refused():
 
 @given(layer_names, st.integers(0, 999))
 def test_the_scalar_step_equals_the_array_step(names, seed):
-    """Every state and action at once, on (state, action) axes, against one step at a time."""
+    """Every state and action at once, against one step at a time."""
     core = stack([n for n in names if n != "RegenerateOnReset"], map_seed=seed).unwrapped
     core.reset(seed=seed)
-    tables, generator = core.lake.tables, np.random.default_rng(seed)
-    states, actions = np.meshgrid(np.arange(len(core.P)), np.arange(4), indexing="ij")
-    uniforms = np.random.default_rng(seed).random(states.shape)
+    tables = core.lake.tables
+    states, actions = np.divmod(np.arange(4 * core.world.states), 4)
+    luck = partial(luck_of, np.random.default_rng(seed).random(len(states)))
+    before = EpisodeState(states, tables.terminal[0, states], 0 * states, won=states < 0)
+    now, rewards = step(tables, 0 * states, before, actions, luck)
+    core.np_random = np.random.default_rng(seed)
+    for row, (state, action) in enumerate(zip(states.tolist(), actions.tolist(), strict=True)):
+        core.s = state
+        _, reward, terminated, _, _ = core.step(action)
+        assert (core.s, reward, terminated) == (now.state[row], rewards[row], now.over[row])
+        assert before.over[row] or core.won == now.won[row]
 
-    def luck(tables, places, actions):
-        chances = tables.slip.by_code[tables.tiles.take(places), actions]
-        order = (actions[..., None] + np.arange(-1, 3)) % 4
-        passed = np.take_along_axis(chances, order, -1).cumsum(-1) <= uniforms[..., None]
-        return (actions - 1 + passed.sum(-1)) % 4
 
-    moved = step(tables, 0 * states, states, actions, luck, tables.terminal[0, states])
-    core.np_random = generator
-    for at in np.ndindex(states.shape):
-        core.s = at[0]
-        _, reward, terminated, _, _ = core.step(at[1])
-        expected = moved.action[at], moved.state[at], moved.reward[at], moved.terminated[at]
-        assert (core.lastaction, core.s, reward, terminated) == expected
+def test_playing_adds_nothing_to_a_world():
+    env = make(**EVERYTHING, regenerate_on_reset=True)
+    world = env.unwrapped.world
+    size = len(pickle.dumps(world))
+    for _ in range(300):
+        env.reset()
+    assert len(pickle.dumps(world)) < size + 500 < 10_000
+    core = weakref.ref(env.unwrapped)
+    del env
+    gc.collect()
+    assert core() is None
+    assert world.lake(3) == pickle.loads(pickle.dumps(world)).lake(3)
+
+
+def test_a_world_keeps_its_own_arguments_and_compares_them_whole():
+    class Table(pfl.Layer):
+        def __init__(self, env, values):
+            super().__init__(env, values=values)
+
+    def world(values):
+        return Table(pfl.LakeEnv(map_seed=0), values).unwrapped.world
+
+    values = np.zeros(5000)
+    before = world(values)
+    values[2500] = 1  # which `repr` leaves out
+    assert world(values) != before == world(np.zeros(5000))
+    assert not before.layers[0].values.any()

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pfl.core import checks
 from pfl.core.generate.placement import Placer
 from pfl.core.generate.retries import Attempt, first_success
 from pfl.core.generate.settings import TerrainSettings
@@ -14,7 +15,8 @@ from pfl.core.model.grid import Array
 from pfl.core.model.lakes import Lakes, in_row_order
 from pfl.core.model.noise import Noise, fold
 from pfl.core.solve.routes import UNREACHABLE, reachable_tiles, start_hops
-from pfl.core.stack.dynamics import compile_tables
+from pfl.core.stack.dynamics import route_tables
+from pfl.core.stack.layer import ENTRY_OWNERS, LETTER_OWNERS
 from pfl.core.stack.stack import Stack
 
 # Placements tried per layer. The first terrain gets many, because giving it up unpairs the lake.
@@ -87,13 +89,29 @@ def fixed_layouts(fixed: FixedMap, stack: Stack, keys: Array, min_hops: int | No
     return lakes
 
 
+def check_covered(fixed: FixedMap, stack: Stack) -> None:
+    """Raises unless the stack gives every letter and every entry of the map a meaning."""
+    for letter in sorted(fixed.letters - set(stack.letters)):
+        row = next(number for number, row in enumerate(fixed.rows) if letter in row)
+        place = f"{letter!r} in row {row}, column {fixed.rows[row].index(letter)}"
+        if owner := LETTER_OWNERS.get(letter):
+            raise ValueError(f"fixed_map has {place}, which needs the {owner} layer")
+        allowed = ", ".join(stack.letters)
+        raise ValueError(f"fixed_map has the unknown letter {place}; allowed: {allowed}")
+    covered = {layer.blueprint_key for layer in stack.layers}
+    for key in filter(fixed.says_something, (k for k in fixed.entries if k not in covered)):
+        if key in ENTRY_OWNERS:
+            raise ValueError(f"fixed_map has {key!r}, which needs the {ENTRY_OWNERS[key]} layer")
+        raise ValueError(checks.unknown_name("fixed_map entry", key, ["board", *ENTRY_OWNERS]))
+
+
 def as_given(fixed: FixedMap, stack: Stack) -> Lakes:
     return fixed_layouts(fixed, stack, np.zeros(1, np.uint64), None)
 
 
 def _as_strict_as_the_map(placer: Placer, fixed: FixedMap, min_hops: int) -> Placer:
     """Added tiles need not make a fixed map any longer, or more solvable, than it was."""
-    tables = compile_tables(placer.stack.for_routes, as_given(fixed, placer.stack))
+    tables = route_tables(placer.stack, as_given(fixed, placer.stack))
     best, worst = start_hops(tables)
     hops = 0 if worst[0] == UNREACHABLE else max(min(min_hops, int(best[0])), 1)
     excused = ~reachable_tiles(tables) & ~fixed.lakes.where("F")

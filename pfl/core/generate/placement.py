@@ -12,7 +12,7 @@ from pfl.core.model.grid import Array
 from pfl.core.model.lakes import Lakes, in_row_order
 from pfl.core.model.noise import Noise, fold
 from pfl.core.solve.routes import UNREACHABLE, reachable_tiles, start_hops
-from pfl.core.stack.dynamics import compile_tables
+from pfl.core.stack.dynamics import route_tables
 from pfl.core.stack.layer import Layer
 from pfl.core.stack.stack import Stack
 
@@ -93,7 +93,7 @@ class Placer:
         return verdict.ok, placed._take(np.flatnonzero(verdict.ok))
 
     def _judge(self, layer: Layer, in_force: Stack, placed: Lakes, verdict: Verdict) -> None:
-        tables = compile_tables(in_force.for_routes, placed)
+        tables = route_tables(in_force, placed)
         remedy = f"ask {layer.name} for less, or use a larger lake"
         if not layer.keeps_routes:
             best, worst = start_hops(tables)
@@ -108,5 +108,5 @@ class Placer:
 
 
 def _reroutes(layer: Layer) -> bool:
-    hooks = "dynamics", "board_in_mode"
+    hooks = "dynamics", "board_in_mode", "move_ends"
     return not layer.keeps_routes and any(map(layer.implements, hooks))

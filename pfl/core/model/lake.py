@@ -6,19 +6,27 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from pfl.core import checks
 from pfl.core.model.blueprint import copier, neutral_entries
 from pfl.core.model.grid import GOAL, HIDDEN, Array, Shape, frozen
 from pfl.core.model.lakes import Lakes, painted
 from pfl.core.model.read_only import read_only
-from pfl.core.model.scene import Scene, as_rows
-from pfl.core.model.tables import FinishedTables, Tables, Transitions, transition_lists
-from pfl.core.solve.q_star import q_star
-from pfl.core.stack.stack import Stack
+from pfl.core.model.scene import Look, Scene, as_rows
+from pfl.core.model.tables import FinishedTables, Tables
+from pfl.core.model.transitions import Transitions, transition_lists
+
+
+class Describer(Protocol):
+    """What a lake asks of the stack that made it."""
+
+    layers: tuple[Any, ...]
+    looks: dict[str, Look]
+
+    @property
+    def pays(self) -> dict[str, tuple[float, float]]: ...
 
 
 class Lake:
@@ -35,9 +43,9 @@ class Lake:
     redrawn: bool
     tables: Tables
     _lakes: Lakes
-    _stack: Stack
+    _stack: Describer
 
-    def __init__(self, stack: Stack, lakes: Lakes, tables: Tables, redrawn: bool) -> None:
+    def __init__(self, stack: Describer, lakes: Lakes, tables: Tables, redrawn: bool) -> None:
         for array in (*tables.arrays().values(), *lakes.data.values()):
             frozen(array)
         tables = FinishedTables(**{f.name: getattr(tables, f.name) for f in fields(tables)})
@@ -108,7 +116,7 @@ class Lake:
             tiles = painted(tiles, hidden, HIDDEN)
         return Scene(self.shape, tiles, agents, *self._decorations)
 
-    def _as_placed(self) -> tuple[Stack, Lakes]:
+    def _as_placed(self) -> tuple[Any, Lakes]:
         return self._stack, self._lakes
 
     # What an env answers under the same names, single or in a batch.
@@ -119,18 +127,12 @@ class Lake:
 
     def reward_range(self) -> tuple[float, float]:
         tables = self.tables
-        table = tables.reward if tables.move_reward is None else tables.pay()[~tables.terminal]
+        table = tables.reward
+        if tables.move_reward is not None or tables.event_state is not None:
+            table = tables.outcomes(np.flatnonzero(~tables.terminal)).pay
         declared = [bound for bounds in self._stack.pays.values() for bound in bounds]
         paid = [0.0, *declared, table.min(), table.max()]
         return float(min(paid)), float(max(paid))
-
-    def q_table(
-        self, own_gamma: float, max_iter: Any = None, tolerance: Any = None, *, gamma: Any = None
-    ) -> Array:
-        if max_iter is not None:
-            checks.integer("max_iter (pass gamma by keyword)", max_iter)
-        gamma = own_gamma if gamma is None else checks.discount("gamma", gamma)
-        return q_star(self.tables, gamma)[0]
 
     @cached_property
     def _decorations(self) -> tuple[Any, ...]:

@@ -12,8 +12,8 @@ from pfl.core.model.grid import Array
 class Moves:
     """A batch of moves. Its arrays broadcast against each other; do not change them.
 
-    `next_mode` and `move_reward` get every possible move, on the axes (lake, tile, direction).
-    `shared_mode` and `shared_reward` get those of one step, on the axes (lake, agent).
+    Most hooks get every possible move, on the axes (lake, tile, direction). `shared_mode` and
+    `shared_reward` get those of one step, on the axes (lake, agent).
 
     Attributes:
         mode: The layer's own mode before the move.
@@ -23,6 +23,8 @@ class Moves:
         ends: For `move_reward`: whether it ends the episode.
         alone: For the shared hooks: the mode that each agent's move would bring about alone.
         playing: For the shared hooks: False for finished agents, who stay where they are.
+        entered: Outside the shared hooks: the tile that it went into, before any `redirect`.
+        event: For `next_mode`, `move_ends` and `move_reward`: the layer's own event.
     """
 
     mode: Array
@@ -32,6 +34,8 @@ class Moves:
     ends: Any = None
     alone: Any = None
     playing: Any = None
+    entered: Any = None
+    event: Any = None
 
     @property
     def moved(self) -> Array:
@@ -45,6 +49,10 @@ class Moves:
     def at_reached(self, values: Array) -> Array:
         """(lake, tile) values, looked up where each move ended."""
         return _look_up(values, self.reached)
+
+    def at_entered(self, values: Array) -> Array:
+        """(lake, tile) values, looked up on the tile that each move went into."""
+        return _look_up(values, self.entered)
 
 
 def _look_up(values: Array, tiles: Array) -> Array:

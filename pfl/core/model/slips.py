@@ -14,15 +14,11 @@ OUTCOME_DIRECTIONS = (np.arange(4)[:, None] + np.arange(-1, 3)) % 4
 _IDENTITY = frozen(np.eye(4))
 
 
-class SlipsVary(ValueError):
-    """One matrix was asked for, where each board has its own."""
-
-
 class Slips:
     """Per tile letter, an (action, direction) matrix of the chances of a move from that tile.
 
-    Every letter starts with the identity. `slip["M"]` is always one such matrix. It can be changed
-    in place, or assigned: one matrix, or one for each board. A board is a lake in one mode.
+    Every letter starts with the identity. `slip["M"]` can be changed in place, or assigned: one
+    matrix, or one for each board, which `per_lake` then reads. A board is a lake in one mode.
     """
 
     _finished = False
@@ -32,8 +28,11 @@ class Slips:
 
     def __getitem__(self, letter: str) -> Array:
         matrix = self._stored(letter)
-        if matrix.ndim > 2 and self._boards > 1:
-            raise SlipsVary(f"slip[{letter!r}] varies by lake or mode; read slip.per_lake instead")
+        if matrix.ndim > 2 and not (self._finished and self._boards == 1):
+            raise ValueError(
+                f"slip[{letter!r}] varies by lake or mode, so it is not one matrix; read "
+                f"slip.per_lake({letter!r}) instead, or use slip.push"
+            )
         return matrix.reshape(4, 4)
 
     def per_lake(self, letter: str) -> Array:
@@ -167,12 +166,6 @@ class Slips:
                 matrices[letter][boards] = theirs
         merged = _finished(count, matrices)
         return merged if merged.varies else self
-
-
-def joined(parts: list[Slips]) -> Slips:
-    """The slips of single boards, as one batch."""
-    letters = sorted({letter for part in parts for letter in part._matrices})
-    return _finished(len(parts), {k: np.stack([part[k] for part in parts]) for k in letters})
 
 
 def _cuts_of(first: Array, second: Array, third: Array, fourth: Array) -> list[Array]:

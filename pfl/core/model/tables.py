@@ -2,17 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pfl.core.model.grid import GOAL, HOLE, START, TREE, Array, Shape, neighbours
 from pfl.core.model.lakes import Lakes
-from pfl.core.model.read_only import ReadOnlyDict, ReadOnlyList, refuse_edit
-from pfl.core.model.slips import OUTCOME_DIRECTIONS, Slips
+from pfl.core.model.read_only import refuse_edit
+from pfl.core.model.slips import Slips
+
+BLOCKED = 4  # on a shared lake, what to add to the direction of a move that another agent blocks
+
+
+class Outcomes(NamedTuple):
+    """What can come of a move from some places. Outcome `direction * events + event` is a column.
+
+    Attributes:
+        arrival: (place, outcome) in the flat tables.
+        pay: (place, outcome) all that the move is paid.
+        cut: (place, outcome) mask of the ends by `move_ends`, or None.
+        event_chance: (place, direction, event), or None.
+    """
+
+    arrival: Array
+    pay: Array
+    cut: Array | None
+    event_chance: Array | None
+
+    def chances(self, by_direction: Array) -> Array:
+        """(..., place, direction) chances -> (..., place, outcome) chances."""
+        if self.event_chance is None:
+            return by_direction
+        by_event = by_direction[..., None] * self.event_chance
+        return by_event.reshape(*by_direction.shape[:-1], self.pay.shape[1])
+
+    def at_arrival(self, mask: Array) -> Array:
+        """(place, outcome): a (lake, state) mask where each move lands, and False if it is cut."""
+        found: Array = mask.take(self.arrival)
+        return found if self.cut is None else found & ~self.cut
 
 
 @dataclass(eq=False)
@@ -28,13 +56,19 @@ class Tables:
         next_state: (lake, state, direction) int32: where a move in that direction ends.
         reward: (lake, state) float64, paid for ending a move there, bumps included.
         terminal: (lake, state) bool: arriving there ends the episode.
+        success: (lake, state) bool: arriving there wins it. By default, the goals.
         slip: The chance of each direction, per tile letter and action.
         letters: Every letter of the stack.
         observation: None, or (lake, state): the index that the agent sees.
         action: None, or (lake, 4): the canonical meaning of each of the agent's actions.
         move_reward: None, or (lake, state, direction): what `move_reward` hooks add to `reward`.
-        blocked_state: On a shared lake with state, `next_state` for a move that is blocked.
-        blocked_reward: Likewise `move_reward`.
+        event_state: None, or (lake, state, direction, event): where each move ends. Stacks with
+            events or `move_ends` have it, and so do shared lakes with modes or `move_reward`,
+            with four more directions from `BLOCKED` on. It then replaces `next_state` and
+            `move_reward`, which show event 0.
+        event_chance, event_reward, event_ends: Likewise the event's chance, given the direction,
+            what `move_reward` hooks add, and whether `move_ends` ends the episode.
+        landing: None, or (lake, state): the tile that `redirect` sends on to. Only hooks see it.
         survey: None, or (lake, state, ...): what the observing layer's `survey` hook worked out.
     """
 
@@ -43,13 +77,17 @@ class Tables:
     next_state: Array
     reward: Array
     terminal: Array
+    success: Array
     slip: Slips
     letters: str
     observation: Array | None = None
     action: Array | None = None
     move_reward: Array | None = None
-    blocked_state: Array | None = None
-    blocked_reward: Array | None = None
+    event_state: Any = None
+    event_chance: Any = None
+    event_reward: Any = None
+    event_ends: Any = None
+    landing: Array | None = None
     survey: Array | None = None
 
     @property
@@ -60,6 +98,11 @@ class Tables:
     @property
     def modes(self) -> int:
         return int(self.tiles.shape[1] // self.area)
+
+    @property
+    def events(self) -> int:
+        """How many combinations of the layers' events there are."""
+        return 1 if self.event_state is None else int(self.event_state.shape[3])
 
     @property
     def starts(self) -> Array:
@@ -74,17 +117,46 @@ class Tables:
             places = np.arange(self.tiles.size).reshape(self.tiles.shape)
         return self.slip.at(self.tiles.take(places), places // self.area)
 
-    def pay(self) -> Array:
-        """(lake, state, direction): all that a move in that direction is paid."""
-        origins = np.arange(0, self.reward.size, self.reward.shape[1])[:, None, None]
-        pay: Array = self.reward.take(origins + self.next_state)
-        return pay if self.move_reward is None else pay + self.move_reward
+    def outcomes(self, places: Array) -> Outcomes:
+        """Of the moves from some flat (lake, state)."""
+        origins = (places - places % self.tiles.shape[1])[:, None]
+
+        def of(table: Array) -> Array:
+            rows = table.reshape(-1, *table.shape[2:]).take(places, axis=0)
+            return rows[:, :BLOCKED].reshape(len(places), 4 * self.events)
+
+        if self.event_state is None:
+            arrival = of(self.next_state) + origins
+            pay = self.reward.take(arrival)
+            if self.move_reward is not None:
+                pay += of(self.move_reward)
+            return Outcomes(arrival, pay, None, None)
+        arrival = of(self.event_state) + origins
+        pay = self.reward.take(arrival) + of(self.event_reward)
+        chance = of(self.event_chance).reshape(len(places), 4, self.events)
+        return Outcomes(arrival, pay, of(self.event_ends), chance)
+
+    def entered(self) -> Array:
+        """(lake, state, direction): the tile that a move goes into, before any `redirect`."""
+        reached: Array = self.next_state % self.area
+        if self.landing is None:
+            return reached
+        ahead = neighbours(self.shape)
+        sent_to = self.landing.reshape(-1, self.area).take(ahead, axis=1).reshape(reached.shape)
+        return np.where(sent_to == reached, np.tile(ahead, (self.modes, 1)), reached)
+
+    def bumps(self) -> Array:
+        """(lake, state, direction) mask of the moves that go into no other tile."""
+        return self.entered() == self._own() % self.area
 
     def redirect(self, arrival: Array) -> None:
         """Whoever enters a tile ends on `arrival[lake, tile]` instead. Bumps stay bumps."""
         offsets = np.arange(0, arrival.size, arrival.shape[1])[:, None, None]
         entered = self.next_state != self._own()
         self.next_state += (arrival.take(self.next_state + offsets) - self.next_state) * entered
+        self.landing = (
+            arrival if self.landing is None else arrival.take(self.landing + offsets[..., 0])
+        )
 
     def block(self, mask: Array) -> None:
         """Makes the tiles of a (lake, state) mask as solid as trees."""
@@ -134,6 +206,7 @@ class Tables:
             ("next_state", np.int32, (lakes, states, 4), states),
             ("reward", np.float64, (lakes, states), None),
             ("terminal", bool, (lakes, states), None),
+            ("success", bool, (lakes, states), None),
             ("observation", np.int32, (lakes, states), states),
             ("action", np.int32, (lakes, 4), 4),
         ):
@@ -165,35 +238,6 @@ def plain_tables(lakes: Lakes, letters: str) -> Tables:
     goal = tiles == GOAL
     terminal = goal | (tiles == HOLE) | (tiles == TREE)
     reward = goal.astype(np.float64)
-    return Tables(lakes.shape, tiles, next_state, reward, terminal, Slips(len(tiles)), letters)
-
-
-Transitions = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
-
-
-def transition_lists(tables: Tables) -> Transitions:
-    """The first lake's tables as `P[state][action]`, a list of (prob, next, reward, terminated)."""
-    letters, area = tables.tiles[0].tobytes().decode(), tables.area
-    pay, terminal = tables.pay()[0].tolist(), tables.terminal[0].tolist()
-
-    @cache
-    def outcomes(letter: str, mode: int) -> list[list[tuple[float, int]]]:
-        """Per action, the chances and directions."""
-        listed, board = 3 if letter in tables.slip else 0, mode if tables.slip.varies else 0
-        chances = tables.slip.per_lake(letter)[board].tolist()
-        return [
-            [(row[d], d) for outcome, d in enumerate(order) if outcome < listed or row[d] > 0]
-            for row, order in zip(chances, OUTCOME_DIRECTIONS.tolist(), strict=True)
-        ]
-
-    def moves(state: int, ends: list[int]) -> Iterator[ReadOnlyList]:
-        for move in outcomes(letters[state], state // area):
-            if terminal[state]:
-                yield ReadOnlyList([(1.0, state, 0.0, True)])
-            else:
-                yield ReadOnlyList(
-                    [(p, ends[d], pay[state][d], terminal[ends[d]]) for p, d in move]
-                )
-
-    states = enumerate(tables.next_state[0].tolist())
-    return ReadOnlyDict({s: ReadOnlyDict(enumerate(moves(s, ends))) for s, ends in states})
+    return Tables(
+        lakes.shape, tiles, next_state, reward, terminal, goal, Slips(len(tiles)), letters
+    )

@@ -19,6 +19,10 @@ from pfl.core.model.windows import windows
 TOUCHED, STOOD = 1, 3
 
 
+class NoTrail(ValueError):
+    """A hook asked where the agent has been, and that is not known."""
+
+
 @dataclass(eq=False)
 class Company:
     """Everyone on some shared lakes, and which of them are looking."""
@@ -29,14 +33,21 @@ class Company:
     envs: Array  # (viewer,)
     agents: Array  # (viewer,)
 
-    def occupied(self, area: int) -> tuple[Array, Array]:
-        """Whether a playing agent is on each (env, tile), and another on each (viewer,)'s own."""
-        envs, count = self.tiles.shape
-        places = (self.tiles + np.arange(0, envs * area, area)[:, None]).ravel()
-        players = headcount(places.compress(self.playing.ravel()), envs * area)
-        viewers = self.envs * count + self.agents
-        joined = players.take(places.take(viewers)) > self.playing.take(viewers)
-        return (players > 0).reshape(envs, area), joined
+    def occupied(self, area: int) -> Array:
+        """(env, tile) mask of where a playing agent is."""
+        occupied = np.zeros((len(self.tiles), area), bool)
+        occupied.reshape(-1)[self._places(area)[self.playing]] = True
+        return occupied
+
+    def joined(self, area: int) -> Array:
+        """(viewer,) whether another playing agent is on each one's own tile."""
+        places = self._places(area)
+        players = headcount(places[self.playing], len(places) * area)
+        viewers = self.envs * places.shape[1] + self.agents
+        return players.take(places.take(viewers)) > self.playing.take(viewers)
+
+    def _places(self, area: int) -> Array:
+        return self.tiles + np.arange(0, len(self.tiles) * area, area)[:, None]
 
 
 @dataclass(eq=False)
@@ -66,6 +77,7 @@ class View:
     last_reward: Any = None
     looks: Mapping[str, Look] = field(default_factory=dict)
     mode: Array = field(init=False)
+    _digit = 1, 1  # the stride and the count of the asking layer's mode
 
     def __post_init__(self) -> None:
         modes, self._area = self._tables.modes, self._tables.area
@@ -79,6 +91,12 @@ class View:
     def shape(self) -> Shape:
         """The canvas, as (height, width)."""
         return self._tables.shape
+
+    @property
+    def own_mode(self) -> Array:
+        """(agent,) the mode of the layer whose hook is running."""
+        stride, count = self._digit
+        return self.mode // stride % count
 
     @property
     def index(self) -> Array:
@@ -102,9 +120,8 @@ class View:
         """On a shared lake, (agent, tile): whether another playing agent is there. Else None."""
         if (company := self._company) is None:
             return None
-        occupied, joined = company.occupied(self._area)
-        others = occupied.take(company.envs, axis=0)
-        others[np.arange(len(others)), self.state] = joined
+        others = company.occupied(self._area).take(company.envs, axis=0)
+        others[np.arange(len(others)), self.state] = company.joined(self._area)
         return others
 
     @cached_property
@@ -149,13 +166,15 @@ class View:
         places = self._boards * self._area + self.state
         return table.reshape(-1, *table.shape[2:]).take(places, axis=0)
 
-    def window(self, radius: int, of: str = "tiles", others: int | None = None) -> Any:
+    def window(
+        self, radius: int, of: str = "tiles", others: int | None = None, claimed: int | None = None
+    ) -> Any:
         """A new (agent, row, col) array: the square within `radius` of each agent.
 
         `of` names what to cut it from: `tiles`, `goals`, `others` or `hidden`. Off the canvas,
         tiles are `T` and masks are False. It is None where that attribute is None. Unlike reading
         the attribute, it copies no board per agent. Among `tiles`, `others` is a code to show
-        where another playing agent is.
+        where another playing agent is, away from the centre, and `claimed` one for a used goal.
         """
         radius = checks.integer("radius", radius, 0, MAX_WINDOW_RADIUS)
         company = self._company
@@ -164,11 +183,11 @@ class View:
             return windows(boards, self.shape, rows, self.state, radius, fill)
 
         if checks.choice("of", of, ("tiles", "goals", "others", "hidden")) == "tiles":
-            if others is None or company is None:
+            if company is None or (others is None and claimed is None):
                 return cut(self._tables.tiles, self._boards, TREE)
-            return self._crowded_window(radius, company, others)
-        if others is not None:
-            raise ValueError(f"others is shown among tiles, and has no effect on {of}")
+            return self._crowded_window(radius, company, others, claimed)
+        if others is not None or claimed is not None:
+            raise ValueError(f"others and claimed are shown among tiles, and not on {of}")
         if of == "hidden":
             return None if self.hidden is None else cut(self.hidden, np.arange(len(self.state)))
         if of == "goals":
@@ -178,22 +197,27 @@ class View:
             return goals
         if company is None:
             return None
-        occupied, joined = company.occupied(self._area)
-        company_seen = cut(occupied, company.envs)
-        company_seen[:, radius, radius] = joined
+        company_seen = cut(company.occupied(self._area), company.envs)
+        company_seen[:, radius, radius] = company.joined(self._area)
         return company_seen
 
-    def _crowded_window(self, radius: int, company: Company, code: int) -> Array:
-        """Paints the agents once per lake, which saves cutting a second window for each."""
-        tiles, boards = self._tables.tiles, np.zeros(len(company.tiles), np.intp)
-        boards[company.envs] = self._boards
-        if self._tables.modes > 1 and (boards.take(company.envs) != self._boards).any():
-            return painted(self.window(radius), self.window(radius, "others"), code)
-        occupied, joined = company.occupied(self._area)
-        crowded = painted(tiles.reshape(-1, self._area).take(boards, axis=0), occupied, code)
-        cells = windows(crowded, self.shape, company.envs, self.state, radius, TREE)
-        underfoot = tiles.take(self._boards * self._area + self.state)
-        cells[:, radius, radius] = painted(underfoot, joined, code)
+    def _crowded_window(
+        self, radius: int, company: Company, others: int | None, claimed: int | None
+    ) -> Array:
+        """Paints each lake once where its agents are in one mode, and else each agent's board."""
+        rows, envs = company.envs, np.arange(len(company.tiles))
+        boards = np.zeros_like(envs)
+        boards[rows] = self._boards
+        if self._tables.modes > 1 and (boards.take(rows) != self._boards).any():
+            rows, envs, boards = np.arange(len(rows)), rows, self._boards
+        tiles = self._tables.tiles.reshape(-1, self._area).take(boards, axis=0)
+        if claimed is not None and company.claimed is not None:
+            tiles = painted(tiles, company.claimed.take(envs, axis=0), claimed)
+        underfoot = tiles.take(rows * self._area + self.state)
+        if others is not None:
+            tiles = painted(tiles, company.occupied(self._area).take(envs, axis=0), others)
+        cells = windows(tiles, self.shape, rows, self.state, radius, TREE)
+        cells[:, radius, radius] = underfoot
         return cells
 
     def _per_agent(self, table: Array) -> Array:
@@ -201,5 +225,5 @@ class View:
 
     def _known_trail(self) -> Array:
         if self._trail is None:
-            raise ValueError("no trail is kept: that takes a `hide` hook, and `reads_hidden`")
+            raise NoTrail("no trail is kept: that takes a `hide` hook, and `reads_hidden`")
         return self._trail

@@ -1,29 +1,56 @@
-"""Draws the slips of many agents at once."""
+"""Draws the slips and events of many agents at once.
+
+A move takes one uniform. Its slip takes a stretch of the unit interval, and where in that stretch
+the uniform fell is a second one, for the event. So events never change a slip.
+"""
 
 from bisect import bisect_right
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from pfl.core.model.grid import Array
+from pfl.core.model.noise import fold
 from pfl.core.model.slips import OUTCOME_DIRECTIONS, Slips
 from pfl.core.model.tables import Tables
 
 _BINS = 1024
 _UNSETTLED = 4
 _DRAWN_AHEAD = 2**15
+_NEARLY_ONE = 1 - 1e-12
+
+# (tables, places in the flat tables, canonical actions) -> the directions really taken, and a
+# uniform for each move's event, or None where the tables have no events.
+Luck = Callable[[Tables, Array, Array], tuple[Array, Any]]
 
 
-def directions_by(uniforms: Array, tables: Tables, places: Array, actions: Array) -> Array:
-    """With one uniform per agent bound to it, this is a `luck` for `step`."""
+def luck_of(uniforms: Array, tables: Tables, places: Array, actions: Array) -> tuple[Array, Any]:
+    """With one uniform per agent bound to it, this is a `Luck`."""
     moves = tables.tiles.take(places), places // tables.area, actions, uniforms
-    return tables.slip.directions(*(array.ravel() for array in moves)).reshape(places.shape)
+    directions = tables.slip.directions(*(array.ravel() for array in moves))
+    if tables.events == 1:
+        return directions.reshape(places.shape), None
+    agents, meant = np.arange(places.size), actions.ravel()
+    chances = tables.chances(places.ravel())[
+        agents[:, None], meant[:, None], OUTCOME_DIRECTIONS[meant]
+    ]
+    taken = agents, (directions - meant + 1) & 3
+    spare = 1 + (uniforms.ravel() - chances.cumsum(axis=1)[taken]) / chances[taken]
+    return directions.reshape(places.shape), spare.reshape(places.shape)
 
 
-def directions_drawn(
+def luck_drawn(
     generator: np.random.Generator, tables: Tables, places: Array, actions: Array
-) -> Array:
+) -> tuple[Array, Any]:
     """Likewise with a generator bound to it."""
-    return directions_by(generator.random(places.shape), tables, places, actions)
+    return luck_of(generator.random(places.shape), tables, places, actions)
+
+
+def events_by(uniforms: Array, chances: Array) -> Array:
+    """The event that each uniform picks from (..., event) chances: never one without a chance."""
+    passed = chances.cumsum(axis=-1)
+    return (uniforms.clip(0, _NEARLY_ONE)[..., None] * passed[..., -1:] >= passed).sum(axis=-1)
 
 
 class SlipSampler:
@@ -38,12 +65,12 @@ class SlipSampler:
         self._generator: np.random.Generator | None = None
         self._bins: Array = np.zeros(0, np.uint16)
 
-    def directions(
+    def luck(
         self, generator: np.random.Generator, tables: Tables, places: Array, actions: Array
-    ) -> Array:
-        """With a generator bound to it, this is the `luck` of `step`."""
-        if tables.slip.varies:
-            return directions_drawn(generator, tables, places, actions)
+    ) -> tuple[Array, Any]:
+        """With a generator bound to it, this is a `Luck`."""
+        if tables.slip.varies or not tables.slip.is_random:
+            return luck_drawn(generator, tables, places, actions)
         if tables.slip is not self._slip:
             self._slip, self._lookup = tables.slip, _direction_table(tables.slip)
             self._cuts = {code: cuts.tolist() for code, cuts in tables.slip.cuts.items()}
@@ -57,13 +84,19 @@ class SlipSampler:
             code, action = divmod(row, 4)
             uniform = (chosen_bin + generator.random()) / _BINS
             directions[agent] = (action - 1 + bisect_right(self._cuts[code][action], uniform)) & 3
-        return directions
+        return directions, None if tables.events == 1 else self._spare_uniforms(len(keys))
+
+    def _spare_uniforms(self, count: int) -> Array:
+        """Hashes of the words that gave the last bins: a draw of their own would move the slips."""
+        end = 4 * len(self._words) - len(self._bins)
+        word, lane = np.divmod(np.arange(end - count, end), 4)
+        return fold(self._words[word], lane) * 2.0**-64
 
     def _next_bins(self, count: int, generator: np.random.Generator) -> Array:
         if not self.draws_ahead or generator is not self._generator or len(self._bins) < count:
             # Whole words cost a fraction of what small integers do.
             drawn = max(count, _DRAWN_AHEAD * self.draws_ahead)
-            words = generator.integers(0, 2**64, drawn // 4 + 1, np.uint64)
+            self._words = words = generator.integers(0, 2**64, drawn // 4 + 1, np.uint64)
             self._generator, self._bins = generator, words.view(np.uint16) & np.uint16(_BINS - 1)
         bins, self._bins = self._bins[:count], self._bins[count:]
         return bins

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from pfl.core.generate.listed import ListedLayouts
 from pfl.core.limits import MAX_STATES
 from pfl.core.model.grid import Array
 from pfl.core.stack.compiled import CompiledLakes
@@ -20,7 +21,7 @@ class Memo:
     def of(cls, world: World, map_keys: Array) -> Memo | None:
         """None without a list, for one too large to keep, or if its lakes differ between envs."""
         listed = world.stack.lake_list
-        if not listed or len(listed.numbers) * world.tiles * world.stack.modes > MAX_STATES:
+        if not listed or len(listed.numbers) * world.states * world.stack.events > MAX_STATES:
             return None
         if np.ptp(map_keys) and not listed.holds(listed.numbers).all():
             return None
@@ -30,10 +31,10 @@ class Memo:
         rows = self._numbers.searchsorted(numbers)
         return bool((self._numbers.take(rows, mode="clip") == numbers).all())
 
-    def lakes(self, numbers: Array) -> CompiledLakes:
+    def lakes(self, numbers: Array, lists: list[ListedLayouts]) -> CompiledLakes:
         rows = self._numbers.searchsorted(numbers)
         if len(missing := np.unique(rows[~self._made[rows]])):
-            fresh = self._world.compile(self._numbers[missing], self._map_key)
+            fresh = self._world.compile(self._numbers[missing], self._map_key, lists)
             if self._lakes is None:
                 self._lakes = fresh.take(np.zeros(len(self._made), np.intp))
             self._lakes.put(missing, fresh)

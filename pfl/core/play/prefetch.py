@@ -1,41 +1,19 @@
 """Which lake each env is on, with the lakes that should follow made ahead of need."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
-from pfl.core import checks
+from pfl.core.generate.listed import ListedLayouts
 from pfl.core.model.grid import Array
-from pfl.core.model.lake_list import LakeList
 from pfl.core.model.noise import Noise, fold, fresh_seeds, seed_keys
 from pfl.core.play.memo import Memo
 from pfl.core.stack.compiled import CompiledLakes
 from pfl.core.world import World
 
-RESET_OPTIONS = ("regenerate_map", "map_index")
 KEEP = -1  # in place of a lake number: no reset option chose one
 _STOCK_BATCHES = 16
 _MAX_DEPTH = 256
 _CHEAP_BATCH = 64  # so many lakes cost little more than one
 _ONLY_ENV = np.zeros(1, np.intp)
-
-
-def read_options(world: World, options: Mapping[str, Any]) -> tuple[bool, Any]:
-    """Returns `regenerate_map`, and the unchecked `map_index` or None."""
-    if not isinstance(options, (dict, Mapping)):
-        checks.refuse("options", options, "a dict")
-    for key in options:
-        if key not in RESET_OPTIONS:
-            raise ValueError(checks.unknown_name("reset option", key, RESET_OPTIONS))
-    regenerate = checks.flag("regenerate_map", options.get("regenerate_map") or False)
-    index = options.get("map_index")
-    if regenerate and index is not None:
-        raise ValueError("regenerate_map and map_index both choose the lake; give one of them")
-    if world.fixed and (regenerate or index is not None):
-        name = "regenerate_map" if regenerate else "map_index"
-        raise ValueError(f"the reset option {name} cannot be used with a fixed_map")
-    return regenerate, index
 
 
 class Prefetcher:
@@ -53,7 +31,7 @@ class Prefetcher:
         self.numbers = np.full(count, KEEP)
         self._stream_keys = np.array(fresh_seeds(count), np.uint64)
         self._episodes = np.zeros(count, np.int64)  # resets since the stream began
-        self.lists: list[LakeList] = []  # those that some env draws from, or is still on
+        self.lists: list[ListedLayouts] = []  # those that some env draws from, or is still on
         self.use(world, map_seeds)
 
     def use(self, world: World, map_seeds: list[int]) -> None:
@@ -62,8 +40,9 @@ class Prefetcher:
         self.world, self._map_keys = world, seed_keys(map_seeds)
         self.rows = np.zeros(count, np.intp)
         self.stale = self.numbers != KEEP  # envs without a row, until they advance or move
-        self.lists = [old for old in self.lists if old.holds(self.numbers).any()]
-        self.lists += [listed] if listed and listed not in self.lists else []
+        lists = [old.listed for old in self.lists if old.listed.holds(self.numbers).any()]
+        lists += [listed] if listed and listed not in lists else []
+        self.lists = [ListedLayouts(one, world.stack, world.map_seed) for one in lists]
         self._stock = np.zeros(count, np.int64)
         self._row_numbers = np.zeros(0, np.int64)
         self._chooser = world.stack.chooser
@@ -143,10 +122,6 @@ class Prefetcher:
             self._store(self.rows[envs], envs, numbers)
         self.numbers[envs], self.stale[envs] = numbers, False
 
-    def compile(self, world: World, envs: Array, map_keys: Array) -> CompiledLakes:
-        """The current lakes of `envs`, as another world has them."""
-        return world.compile(self.numbers[envs], map_keys, self.lists)
-
     def _turn_rings(self, envs: Array) -> None:
         if len(envs):
             self.rows[envs] = rows = self._rows_ahead(envs, 1)
@@ -174,8 +149,9 @@ class Prefetcher:
     def _stock_up(self, wanted: Array) -> None:
         layer = self._chooser
         assert layer is not None
-        if layer.lake_list:
-            layer.lake_list.check(self.world.stack, self.world.map_seed)
+        for blueprints in self.lists:
+            if blueprints.listed is layer.lake_list:
+                blueprints.check()
         counts = np.maximum(wanted - self._stock, 0)
         envs = np.repeat(np.arange(len(counts)), counts)
         places = np.arange(len(envs)) + np.repeat(wanted - np.cumsum(counts), counts)
@@ -217,7 +193,7 @@ class Prefetcher:
     def _compile(self, envs: Array, numbers: Array) -> CompiledLakes:
         """A lake that is asked for several times is made once."""
         if self._memo and self._memo.covers(numbers):
-            return self._memo.lakes(numbers)
+            return self._memo.lakes(numbers, self.lists)
         keys = self._map_keys[envs]
         if len(numbers) > 1:
             _, first, inverse = np.unique(fold(keys, numbers), True, True)

@@ -2,19 +2,25 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.changes import acts_at_once, changed
 from pfl.core.limits import MAX_LAKE_NUMBER
 from pfl.core.model.grid import Array, neighbours
 from pfl.core.model.lake import Lake
 from pfl.core.model.lake_list import map_indices
+from pfl.core.model.observations import each
 from pfl.core.model.slips import Slips
 from pfl.core.model.view import STOOD, TOUCHED, View
-from pfl.core.play.prefetch import KEEP, Prefetcher, read_options
+from pfl.core.play.luck import luck_of
+from pfl.core.play.options import NO_OPTIONS, SINGLE_ENV_OPTIONS, read_options
+from pfl.core.play.prefetch import KEEP, Prefetcher
+from pfl.core.play.sights import Sights
+from pfl.core.play.state import aim, land
 from pfl.core.stack.compiled import CompiledLakes
 from pfl.core.world import World
 
@@ -41,6 +47,9 @@ class FlatTables:
         self.lakes, self.states = lakes, tables.tiles.shape[1]
         self.tiles, self.next_state = _flat(tables.tiles), _flat(tables.next_state)
         self.reward, self.terminal = _flat(tables.reward), _flat(tables.terminal)
+        self.success, self.sights = _flat(tables.success), Sights(lakes.stack, tables)
+        # Whether the state alone says if an episode is over, and if it was won.
+        self.is_plain = tables.event_state is None and not (tables.success > tables.terminal).any()
         self.observation, self.action = _flat(tables.observation), _flat(tables.action)
         self.ahead = _flat(neighbours(tables.shape))
         self.move_reward, self.area = _flat(tables.move_reward), len(self.ahead) // 4
@@ -64,12 +73,18 @@ class FlatTables:
 
 
 class ScalarLake:
-    """An env's current lake, its luck, and the trails of its agents if a layer reads them."""
+    """An env's current lake, its luck, and what `EpisodeState` would hold of its episode.
+
+    Agents that share a lake keep their own states, and their trails here.
+    """
 
     tables: FlatTables
 
     def __init__(self, world: World, trails: int = 1) -> None:
         self.number: int | None = None  # of the current lake; None until the first reset
+        self.state = 0
+        self.last_action: int | None = None  # canonical
+        self.was_cut = self.has_won = False  # kept only where the tables are not plain
         self.trail: bytearray | None = None
         self._trails = trails
         self._uniforms: list[float] = []  # drawn ahead, the next one last
@@ -85,16 +100,11 @@ class ScalarLake:
         self.loaded, self.row, self.origin = False, 0, 0
         self._lake: Lake | None = None
 
-    def change(self, settings: Mapping[str, Any]) -> None:
-        """`latest` takes the settings now, and `world` at the next reset, switches aside."""
-        running, latest = self.world, changed(self.latest, settings)
-        if self.number is None:
-            running = latest
-        elif acts_at_once(running, settings):
-            running = latest if running is self.latest else changed(running, settings)
-        if running is not self.world:
-            self.use(running)
-        self.latest = latest
+    def change(self, world: World) -> None:
+        """`latest` takes another world now, and `world` at the next reset."""
+        if self.number is None and world is not self.world:
+            self.use(world)
+        self.latest = world
 
     def draw_from(self, generator: np.random.Generator, ahead: bool = False) -> None:
         """Drawing `ahead` is faster, and is for a PCG64 that nobody else holds."""
@@ -112,12 +122,15 @@ class ScalarLake:
 
     def begin_episode(self, seed: int | None, options: Mapping[str, Any] | None) -> Any:
         """Moves to the lake that a reset calls for, and returns its starts."""
-        chosen, prefetcher = KEEP, self._prefetcher or self._new_prefetcher()
+        chosen, prefetcher, asked = KEEP, self._prefetcher or self._new_prefetcher(), NO_OPTIONS
         if options:
-            regenerate, number = read_options(self.latest, options)
-            if number is not None:
-                chosen = checks.integer("map_index", number, 0, MAX_LAKE_NUMBER)
-            elif regenerate:
+            asked = read_options(self.latest, options, SINGLE_ENV_OPTIONS)
+            if asked.keep_lake and self.number is not None:
+                self.load()
+                return self._begin(self.number, seed, asked.keep_trail)
+            if asked.map_index is not None:
+                chosen = checks.integer("map_index", asked.map_index, 0, MAX_LAKE_NUMBER)
+            elif asked.regenerate:
                 chosen = 0 if self.number is None else self.map_index + 1
             if chosen != KEEP and self.latest.stack.lake_list:
                 chosen = self.latest.stack.numbers_of(np.array(chosen)).item()
@@ -133,10 +146,14 @@ class ScalarLake:
         elif not self.loaded:
             self.load()
         number = prefetcher.numbers.item(0)
+        is_other = number != self.number or (board and board != self.lake.board)
+        return self._begin(number, seed, False if is_other else asked.keep_trail)
+
+    def _begin(self, number: int, seed: int | None, keep_trail: bool | None) -> Any:
         if self.trail is not None and (
-            number != self.number
-            or self.world.stack.clears_trail(seed is not None)
-            or (board and board != self.lake.board)
+            self.world.stack.clears_trail(seed is not None)
+            if keep_trail is None
+            else not keep_trail
         ):
             self.trail = bytearray(len(self.trail))
         self.number, tables, row = number, self.tables, self.row
@@ -173,6 +190,35 @@ class ScalarLake:
         direction = (action - 1 + bisect_right(cuts[action], uniform)) & 3 if cuts else action
         return action, direction, tables.next_state[4 * place + direction]
 
+    def step_by_arrays(self, action: int) -> tuple[float, bool]:
+        """The reward and the end of one agent's step, where the tables are not plain."""
+        flat, tables, before = self.tables, self.tables.lakes.tables, self.state
+        self.last_action = action if flat.action is None else flat.action[4 * self.row + action]
+        luck = partial(luck_of, np.array([self.uniform()]))
+        if self.was_cut or flat.terminal[self.origin + before]:
+            return 0.0, True
+        way, spare = aim(
+            tables, np.array([self.origin]), np.array([before]), np.array([action]), luck
+        )
+        state, pay, cut = land(tables, np.array([self.origin + before]), way, spare)
+        self.state, self.was_cut = state.item(), cut is not None and cut.item()
+        arrival = self.origin + self.state
+        self.has_won |= flat.success[arrival] and not self.was_cut
+        self.mark(self.state, before, way.item())
+        reward = flat.reward[arrival] + (0.0 if pay is None else pay.item())
+        return reward, self.was_cut or flat.terminal[arrival]
+
+    def observe(self, action: int, reward: float) -> Any:
+        """For one agent, under layers that show more than an index."""
+        sights, stack = self.tables.sights, self.world.stack
+        if (seen := sights.at(self.origin + self.state)) is None:
+            view = self.view()
+            if stack.reads_last_step:
+                view.last_action, view.last_reward = np.array([action]), np.array([reward])
+            seen = each(_first, stack.observe(view))
+            sights.missed(self.row, seen)
+        return seen
+
     def mark(self, state: int, before: int = 0, direction: int = -1, trail: int = 0) -> None:
         """Adds a state's tile to a trail, and the tile that a move from `before` went for."""
         if self.trail is not None:
@@ -190,11 +236,10 @@ class ScalarLake:
             info[name] = value.copy() if is_mutable else value
         return info
 
-    def view(self, states: Array, trails: Any = slice(None), company: Any = None) -> View:
-        tables, trail = self.load(), None
-        if self.trail is not None:
-            trail = np.frombuffer(self.trail, np.uint8).reshape(self._trails, -1)[trails]
-        return View(tables.lakes.tables, np.full(len(states), self.row), states, trail, company)
+    def view(self) -> View:
+        """For one agent."""
+        trail = None if self.trail is None else np.frombuffer(self.trail, np.uint8)[None]
+        return View(self.load().lakes.tables, np.array([self.row]), np.array([self.state]), trail)
 
     def _new_prefetcher(self) -> Prefetcher:
         self._prefetcher = Prefetcher(self.world, [self.world.map_seed])
@@ -209,6 +254,9 @@ class ScalarLake:
         if row != self.row:
             self._lake = None
         self.loaded, self.row, self.origin = True, row, row * self.tables.states
+
+
+_first = itemgetter(0)
 
 
 def _flat(table: Array | None) -> Any:

@@ -1,15 +1,16 @@
-"""Undiscounted values under a time limit, by backward induction on a sparse matrix."""
+"""Values under a time limit, by backward induction on a sparse matrix."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from pfl.core.limits import MAX_HORIZON
-from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.grid import Array
 from pfl.core.model.tables import Tables
 from pfl.core.solve.q_star import q_star
 
@@ -19,16 +20,19 @@ _WORTH_DROPPING = 2048  # nodes
 
 
 def paying_for_goals(tables: Tables) -> Tables:
-    """The same lakes, where the return is 1 for reaching a goal and 0 otherwise.
+    """The same lakes, where the return is 1 for success and 0 otherwise.
 
     That is `tables` itself if it already pays so.
     """
-    goals = tables.tiles == GOAL
-    reward, terminal = goals.astype(np.float64), tables.terminal | goals
+    reward, terminal = tables.success.astype(np.float64), tables.terminal | tables.success
     same = np.array_equal(reward, tables.reward) and np.array_equal(terminal, tables.terminal)
-    if same and tables.move_reward is None:
+    if same and tables.move_reward is None and tables.event_state is None:
         return tables
-    return replace(tables, reward=reward, terminal=terminal, move_reward=None)
+    refund = None
+    if tables.event_state is not None:  # a move that is cut gives back what its tile pays
+        lakes = np.arange(len(reward))[:, None, None, None]
+        refund = -reward[lakes, tables.event_state] * tables.event_ends
+    return replace(tables, reward=reward, terminal=terminal, move_reward=None, event_reward=refund)
 
 
 def at_starts(values: Array, tables: Tables) -> Array:
@@ -41,11 +45,11 @@ def best_chances(tables: Tables, horizon: int | None) -> Array:
     return at_starts(best_values(paying_for_goals(tables), horizon), tables)
 
 
-def best_values(tables: Tables, horizon: int | None) -> Array:
+def best_values(tables: Tables, horizon: int | None, gamma: float = 1.0) -> Array:
     """(lake, state) highest expected return within `horizon` steps."""
     if horizon is None:
-        return q_star(tables, 1.0).max(axis=2)
-    return _values(_Backup.of(tables), tables, horizon)
+        return q_star(tables, gamma).max(axis=2)
+    return _values(_Backup.of(tables, None, gamma), tables, horizon)
 
 
 def best_action_values(tables: Tables, horizon: int) -> Iterator[Array]:
@@ -61,9 +65,9 @@ def best_action_values(tables: Tables, horizon: int) -> Iterator[Array]:
             return
 
 
-def policy_values(tables: Tables, policy: Array, horizon: int | None) -> Array:
+def policy_values(tables: Tables, policy: Array, horizon: int | None, gamma: float = 1.0) -> Array:
     """(lake, state) expected return of a (lake, state, canonical action) policy."""
-    return _values(_Backup.of(tables, policy), tables, horizon)
+    return _values(_Backup.of(tables, policy, gamma), tables, horizon)
 
 
 @dataclass(eq=False)
@@ -75,21 +79,17 @@ class _Backup:
     pay: Array  # (choice, node)
 
     @classmethod
-    def of(cls, tables: Tables, policy: Array | None = None) -> _Backup:
+    def of(cls, tables: Tables, policy: Array | None = None, gamma: float = 1.0) -> _Backup:
         """The choices are the four actions, or only to follow `policy`."""
-        live, states = ~tables.terminal.ravel(), tables.tiles.shape[1]
+        live = ~tables.terminal.ravel()
         places = np.flatnonzero(live)
-        ends = tables.next_state.reshape(-1, 4).take(places, axis=0)
-        ends = ends + (places - places % states)[:, None]
-        pay = tables.reward.take(ends)  # (node, direction)
-        if tables.move_reward is not None:
-            pay += tables.move_reward.reshape(-1, 4).take(places, axis=0)
-
-        chances = _direction_chances(tables, places, policy)
-        used = np.flatnonzero((chances > 0) & live.take(ends))
-        columns = _numbered(live).take(ends.take(used, mode="wrap"))
-        moves = _matrix(chances.take(used), used >> 2, columns, chances.shape[:2])
-        return cls(places, moves, _over_directions(chances * pay))
+        outcomes = tables.outcomes(places)
+        chances = outcomes.chances(_direction_chances(tables, places, policy))
+        used = np.flatnonzero((chances > 0) & outcomes.at_arrival(live))
+        columns = _numbered(live).take(outcomes.arrival.take(used, mode="wrap"))
+        rows = used // chances.shape[2]
+        moves = _matrix(gamma * chances.take(used), rows, columns, chances.shape[:2])
+        return cls(places, moves, _over_outcomes(chances * outcomes.pay))
 
     def by_choice(self, values: Array) -> Array:
         """(node,) values -> (choice, node) values, one step earlier."""
@@ -134,9 +134,9 @@ def _direction_chances(tables: Tables, places: Array, policy: Array | None) -> A
     return chances[None]
 
 
-def _over_directions(terms: Array) -> Array:
+def _over_outcomes(terms: Array) -> Array:
     """`sum(axis=-1)`, which is slow on so short an axis."""
-    return terms[..., 0] + terms[..., 1] + terms[..., 2] + terms[..., 3]
+    return reduce(np.add, np.moveaxis(terms, -1, 0))
 
 
 def _values(backup: _Backup, tables: Tables, horizon: int | None) -> Array:

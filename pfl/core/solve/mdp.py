@@ -19,6 +19,7 @@ _SMALL_LOOP = 2048
 class Mdp:
     """A batch of equally sized problems. The last node of each stands for every terminal state.
 
+    With events, the axis of directions has an entry for each of the tables' outcomes.
     All arithmetic is per lake, so a lake's values never depend on its batch, to the last bit.
     """
 
@@ -37,22 +38,24 @@ class Mdp:
         flat_states = np.flatnonzero(live)
         lake = flat_states // states
         slots = lake * nodes + node_of[flat_states]
-        ends = tables.next_state.reshape(-1, 4).take(flat_states, axis=0).T + lake * states
+        outcomes = tables.outcomes(flat_states)
+        ways, ends = outcomes.pay.shape[1], node_of.take(outcomes.arrival)
+        if outcomes.cut is not None:
+            ends[outcomes.cut] = nodes - 1
 
-        successor, pay = np.full((4, lakes * nodes), nodes - 1), np.zeros((4, lakes * nodes))
-        successor[:, slots], pay[:, slots] = node_of.take(ends), tables.reward.take(ends)
-        if tables.move_reward is not None:
-            pay[:, slots] += tables.move_reward.reshape(-1, 4).take(flat_states, axis=0).T
+        successor, pay = np.full((ways, lakes * nodes), nodes - 1), np.zeros((ways, lakes * nodes))
+        successor[:, slots], pay[:, slots] = ends.T, outcomes.pay.T
         slip = None
-        if tables.slip.varies:
-            slip = np.tile(np.eye(4)[..., None], lakes * nodes)
-            slip[..., slots] = np.moveaxis(tables.chances(flat_states), 0, 2)
-            slip = slip.reshape(4, 4, lakes, nodes)
+        if tables.slip.varies or ways > 4:
+            slip = np.tile(np.eye(4, ways)[..., None], lakes * nodes)
+            chances = outcomes.chances(tables.chances(flat_states).swapaxes(0, 1))
+            slip[..., slots] = chances.swapaxes(1, 2)
+            slip = slip.reshape(4, ways, lakes, nodes)
         elif tables.slip.is_random:
             codes = np.zeros(lakes * nodes, np.intp)
             codes[slots] = tables.tiles.take(flat_states)
             slip = np.moveaxis(tables.slip.by_code, 0, 2).take(codes.reshape(lakes, nodes), axis=2)
-        shape = 4, lakes, nodes
+        shape = ways, lakes, nodes
         return cls(gamma, successor.reshape(shape), pay.reshape(shape), slip, tables.modes > 1)
 
     def subset(self, mask: Array) -> Mdp:
@@ -74,7 +77,7 @@ class Mdp:
         if self.slip is None:
             return per_direction
         total: Array = self.slip[:, 0] * per_direction[0]
-        for direction in (1, 2, 3):
+        for direction in range(1, len(per_direction)):
             total += self.slip[:, direction] * per_direction[direction]
         return total
 

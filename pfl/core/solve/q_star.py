@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pfl.core import checks
 from pfl.core.model.grid import Array
 from pfl.core.model.tables import Tables
 from pfl.core.solve.mdp import DENSE_NODES, Mdp, on_states
@@ -33,6 +34,20 @@ def q_star(tables: Tables, gamma: float) -> Array:
         if unsolved.any():
             q[rows] += unsolved[..., None]
     return q
+
+
+def q_table(
+    tables: Tables,
+    own_gamma: float,
+    max_iter: Any = None,
+    tolerance: Any = None,
+    *,
+    gamma: Any = None,
+) -> Array:
+    """`compute_q_table` of one lake, with its arguments unchecked."""
+    if max_iter is not None:
+        checks.integer("max_iter (pass gamma by keyword)", max_iter)
+    return q_star(tables, own_gamma if gamma is None else checks.discount("gamma", gamma))[0]
 
 
 def _chunks(tables: Tables) -> Iterator[tuple[Array, int]]:

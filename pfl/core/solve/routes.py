@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.grid import Array
 from pfl.core.model.tables import Tables
 
 UNREACHABLE = 2**30
@@ -23,25 +23,33 @@ def hops_to(targets: Array, successors: Array) -> Array:
 
 
 def possible_moves(tables: Tables) -> Array:
-    """(lake, state, direction) -> state: `next_state`, less the moves that no action can cause."""
+    """(lake, state, outcome) -> state, or the state itself where no episode can go on that way."""
     own = np.arange(tables.tiles.shape[1], dtype=np.int32)[:, None]
     usable = ~tables.terminal[..., None]
     if not tables.slip.goes_every_way:
         possible = tables.slip.possible(tables.tiles.reshape(-1, tables.area))
         usable = usable & possible.reshape(tables.next_state.shape)
-    return own + (tables.next_state - own) * usable
+    if tables.event_state is None:
+        return own + (tables.next_state - own) * usable
+    happens = (tables.event_chance > 0) & ~tables.event_ends
+    usable = usable[..., None] & happens[:, :, :4]
+    moves = np.where(usable, tables.event_state[:, :, :4], own[..., None])
+    return moves.reshape(*tables.tiles.shape, -1)
 
 
 def hops_to_goal(tables: Tables) -> Array:
-    """(lake, state) fewest moves to a goal, or UNREACHABLE."""
-    return hops_to(tables.tiles == GOAL, possible_moves(tables))
+    """(lake, state) fewest moves to success, or UNREACHABLE."""
+    return hops_to(tables.success, possible_moves(tables))
 
 
 def reachable(tables: Tables) -> Array:
     """(lake, state) mask of the states that an episode can visit."""
     seen = tables.starts
     origins = np.arange(0, seen.size, seen.shape[1])[:, None, None]
-    moves, frontier = (possible_moves(tables) + origins).reshape(-1, 4), np.flatnonzero(seen)
+    moves, frontier = (
+        (possible_moves(tables) + origins).reshape(seen.size, -1),
+        np.flatnonzero(seen),
+    )
     while frontier.size:
         ahead = moves.take(frontier, axis=0).ravel()
         frontier = np.unique(ahead.compress(~seen.take(ahead)))

@@ -34,6 +34,7 @@ class CompiledLakes:
             for layer in stack.having("state_info")
             for name, table in layer.state_info(lakes, tables).items()
         }
+        tables.landing = None
         lake, state = np.divmod(np.flatnonzero(lakes.tiles == START), lakes.tiles.shape[1])
         counts = np.bincount(lake, minlength=len(lakes))
         starts = np.zeros((len(lakes), counts.max()), np.intp)

@@ -1,32 +1,41 @@
 """From layouts to tables. Each lake becomes one board per mode, and `next_mode` joins them up."""
 
-import copy
+import itertools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pfl.core.model import slips
-from pfl.core.model.grid import Array
+from pfl.core.model.grid import GOAL, Array
 from pfl.core.model.lakes import Lakes
 from pfl.core.model.moves import Moves
 from pfl.core.model.tables import Tables, plain_tables
+from pfl.core.stack.answers import answer_of, event_chances_of
 from pfl.core.stack.layer import Layer
 from pfl.core.stack.stack import Stack
+
+_DIRECTIONS = np.arange(4)[None, None]
 
 
 def compile_tables(stack: Stack, lakes: Lakes, shared: bool = False) -> Tables:
     """With `shared`, also what becomes of a move that another agent blocks."""
     count, tiles = lakes.tiles.shape
     boards = _Boards(stack, lakes)
-    tables = boards.tables()
-    if not (stack.stateful or stack.having("move_reward")):
+    tables, branches = boards.tables, bool(stack.eventful or stack.having("move_ends"))
+    if not (stack.stateful or branches or stack.having("move_reward")):
         return tables
 
-    if shared:
+    moves = boards.moves(tables.next_state, tables.entered())
+    if branches or shared:
         staying = np.broadcast_to(tables._own(), tables.next_state.shape)
-        tables.blocked_state, tables.blocked_reward = boards.outcomes(staying, tables.terminal)
-    tables.next_state, tables.move_reward = boards.outcomes(tables.next_state, tables.terminal)
+        ways = [moves, boards.moves(staying, staying)] if shared else [moves]
+        parts = zip(*map(boards.by_event, ways), strict=True)
+        state, ends, pay, chance = (np.concatenate(part, axis=2) for part in parts)
+        tables.event_state, tables.event_ends = state, ends
+        tables.event_reward, tables.event_chance = pay, chance
+        tables.next_state, tables.move_reward = (a[:, :, :4, 0].copy() for a in (state, pay))
+    else:
+        tables.next_state, _, tables.move_reward = boards.outcomes(moves, {})
     if tables.observation is not None:
         tables.observation = tables.observation + (boards.mode * tiles).astype(np.int32)[:, None]
     actions, tables.action = tables.action, None
@@ -38,6 +47,14 @@ def compile_tables(stack: Stack, lakes: Lakes, shared: bool = False) -> Tables:
     }
     actions = None if actions is None else actions[:: stack.modes].copy()
     return replace(tables, **joined, action=actions)
+
+
+def route_tables(stack: Stack, lakes: Lakes) -> Tables:
+    """Tables for judging routes: without the modes that keep them, unless success needs those."""
+    tables = compile_tables(stack.for_routes, lakes)
+    if stack.for_routes is stack or np.array_equal(tables.success, tables.tiles == GOAL):
+        return tables
+    return compile_tables(stack, lakes)
 
 
 def survey_of(stack: Stack, tables: Tables) -> Array | None:
@@ -56,91 +73,69 @@ def survey_of(stack: Stack, tables: Tables) -> Array | None:
 
 
 class _Boards:
-    """A batch of lakes with one row per lake and mode."""
+    """A batch of lakes with one row per lake and mode, and their tables before they are joined."""
 
     def __init__(self, stack: Stack, lakes: Lakes) -> None:
-        self._stack, self.now = stack, lakes
+        self._stack, self._now = stack, lakes
         self.mode = np.arange(len(lakes) * stack.modes) % stack.modes
         if stack.modes > 1:
-            self.now = lakes._take(np.arange(len(lakes)).repeat(stack.modes))
-        self.start = self.now
+            self._now = lakes._take(np.arange(len(lakes)).repeat(stack.modes))
+        self._start = self._now
         for layer in stack.having("board_in_mode"):
-            board = layer.board_in_mode(self.seen_by(layer))
-            if not isinstance(board, Lakes) or board.tiles.shape != self.now.tiles.shape:
+            board = layer.board_in_mode(self._seen_by(layer))
+            if not isinstance(board, Lakes) or board.tiles.shape != self._now.tiles.shape:
                 raise TypeError(f"{layer.name}.board_in_mode must return the lakes")
-            self.now = board
-
-    def seen_by(self, layer: Layer) -> Lakes:
-        if not self._stack.stateful and self.now is self.start:
-            return self.now
-        return replace(self.now, _mode=self._stack.mode_of(layer, self.mode), _start=self.start)
-
-    def tables(self) -> Tables:
-        """A row for each board. A hook that wants one slip matrix gets one board at a time."""
-        try:
-            return self._with_dynamics()
-        except slips.SlipsVary:
-            parts = [self._only(np.array([row]))._with_dynamics() for row in range(len(self.now))]
-        arrays = [part.arrays() for part in parts]
-        whole: dict[str, Any] = {k: np.concatenate([one[k] for one in arrays]) for k in arrays[0]}
-        return replace(parts[0], **whole, slip=slips.joined([part.slip for part in parts]))
-
-    def _with_dynamics(self) -> Tables:
-        tables = plain_tables(self.now, self._stack.letters)
-        authors = self._stack.having("dynamics")
+            self._now = board
+        self.tables, authors = plain_tables(self._now, stack.letters), stack.having("dynamics")
         for layer in authors:
-            layer.dynamics(self.seen_by(layer), tables)
-        tables._finish([layer.name for layer in authors])
-        return tables
+            layer.dynamics(self._seen_by(layer), self.tables)
+        self.tables._finish([layer.name for layer in authors])
 
-    def _only(self, rows: Array) -> "_Boards":
-        part = copy.copy(self)
-        part.now, part.start = self.now._take(rows), self.start._take(rows)
-        part.mode = self.mode[rows]
-        return part
+    def moves(self, reached: Array, entered: Array) -> Moves:
+        tiles = np.arange(reached.shape[1])[None, :, None]
+        return Moves(self.mode, tiles, _DIRECTIONS, reached, entered=entered)
 
-    def outcomes(self, reached: Array, terminal: Array) -> tuple[Array, Array | None]:
-        """For (board, tile, direction) tiles `reached`: the states, and the pay for the moves."""
-        stack, tiles = self._stack, reached.shape[1]
-        moves = Moves(self.mode, np.arange(tiles)[None, :, None], np.arange(4)[None, None], reached)
+    def outcomes(self, moves: Moves, events: dict[str, int]) -> tuple[Array, Any, Array | None]:
+        """(board, tile, direction) states, `move_ends` and pay, given each layer's event."""
+        stack, (boards, tiles, _) = self._stack, moves.reached.shape
 
         def ask(layer: Layer, hook: str, **known: Array) -> Array:
-            lakes = self.seen_by(layer)
-            own = replace(moves, mode=lakes.mode[:, None, None], **known)
-            return answer_of(layer, hook, lakes, own, reached.shape)
+            event = np.full((1, 1, 1), events.get(layer.name, 0))
+            lakes, own = self._own_moves(layer, replace(moves, event=event, **known))
+            return answer_of(layer, hook, lakes, own, moves.reached.shape)
 
-        state = reached.astype(np.int32)
+        state, cut = moves.reached.astype(np.int32), np.zeros((1, 1, 1), bool)
         for layer in stack.stateful:
             state += ask(layer, "next_mode") * np.int32(stack.stride(layer) * tiles)
+        for layer in stack.having("move_ends"):
+            cut = cut | ask(layer, "move_ends")
         if not (payers := stack.having("move_reward")):
-            return state, None
-        ends = terminal.take(((np.arange(len(state)) - self.mode) * tiles)[:, None, None] + state)
-        pay = np.zeros(state.shape)
+            return state, cut, None
+        origins = ((np.arange(boards) - self.mode) * tiles)[:, None, None]
+        ends, pay = self.tables.terminal.take(origins + state) | cut, np.zeros(state.shape)
         for layer in payers:
             pay += ask(layer, "move_reward", ends=ends)
-        return state, pay
+        return state, cut, pay
 
+    def by_event(self, moves: Moves) -> list[Array]:
+        """`outcomes` and their chances, with a last axis for each combination of events."""
+        layers, shape = self._stack.eventful, moves.reached.shape
+        chances = {one.name: event_chances_of(one, *self._own_moves(one, moves)) for one in layers}
+        columns = []
+        for numbers in itertools.product(*(range(layer.event_count) for layer in layers)):
+            events, chance = dict(zip(chances, numbers, strict=True)), np.ones(shape)
+            for name, event in events.items():
+                chance *= chances[name][..., event]
+            state, cut, pay = self.outcomes(moves, events)
+            pay = np.zeros(shape) if pay is None else pay
+            columns.append((state, np.broadcast_to(cut, shape), pay, chance))
+        return [np.stack(column, axis=-1) for column in zip(*columns, strict=True)]
 
-def answer_of(layer: Layer, hook: str, lakes: Lakes, moves: Moves, shape: tuple[int, ...]) -> Array:
-    """What a hook makes of some moves, checked: modes or rewards, which broadcast to `shape`."""
-    answer = np.asarray(getattr(layer, hook)(lakes, moves))
-    if answer.ndim not in (0, len(shape)) or any(
-        size not in (1, full) for size, full in zip(answer.shape, shape, strict=False)
-    ):
-        raise ValueError(
-            f"{layer.name}.{hook} must give one value, or an array with the axes of `moves` that "
-            f"broadcasts to {shape}; got the shape {answer.shape}"
-        )
-    if hook.endswith("reward"):
-        if answer.dtype.kind not in "biuf" or not np.isfinite(answer).all():
-            raise ValueError(f"{layer.name}.{hook} must give finite numbers")
-        return answer
-    if answer.dtype.kind not in "biu":
-        raise ValueError(f"{layer.name}.{hook} must give integers, got {answer.dtype}")
-    for mode in (answer.min(), answer.max()):
-        if not 0 <= mode < layer.mode_count:
-            raise ValueError(
-                f"{layer.name}.{hook} gave the mode {int(mode)}, which is out of range: "
-                f"mode_count={layer.mode_count} allows 0 to {layer.mode_count - 1}"
-            )
-    return answer.astype(np.int32, copy=False)
+    def _own_moves(self, layer: Layer, moves: Moves) -> tuple[Lakes, Moves]:
+        lakes = self._seen_by(layer)
+        return lakes, replace(moves, mode=lakes.mode[:, None, None])
+
+    def _seen_by(self, layer: Layer) -> Lakes:
+        if not self._stack.stateful and self._now is self._start:
+            return self._now
+        return replace(self._now, _mode=self._stack.mode_of(layer, self.mode), _start=self._start)

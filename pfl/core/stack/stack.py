@@ -6,24 +6,24 @@ import math
 from collections.abc import Container, Iterable
 from functools import cached_property
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pfl.core import checks
-from pfl.core.limits import MAX_MODES, MAX_STATES
+from pfl.core.limits import MAX_EVENTS, MAX_MODES, MAX_STATES
 from pfl.core.model.grid import CORE_LETTERS, Array
+from pfl.core.model.lake import Lake
+from pfl.core.model.lake_list import LakeList
+from pfl.core.model.observations import appended
 from pfl.core.model.view import View
 from pfl.core.stack.layer import Layer
-
-if TYPE_CHECKING:
-    from pfl.core.model.lake import Lake
-    from pfl.core.model.lake_list import LakeList
 
 
 class Stack:
     def __init__(self, layers: Iterable[Layer] = ()) -> None:
-        self.layers = tuple(sorted(layers, key=lambda layer: (layer.priority, layer.name)))
+        self.as_wrapped = tuple(layers)
+        self.layers = tuple(sorted(self.as_wrapped, key=lambda layer: (layer.priority, layer.name)))
         self.hiders = self.having("hide")
         self.lake_informers = self.having("lake_info")
         self.shares_rewards = bool(self.having("shared_reward"))
@@ -31,6 +31,7 @@ class Stack:
         self.featurers = self.having("features")
         self.observes = bool(self.observer or self.featurers)  # more than an index
         self.reads_last_step = any(layer.reads_last_step for layer in self.layers)
+        self.shows_last_step = any(layer.reads_last_step for layer in self.featurers)
         self.chooser = next(iter(self.having("choose_lakes")), None)
         self.landscaper = next(iter(self.having("draw_terrain")), None)
         self.spares_routes = bool(self.landscaper and self.landscaper.holes_in_dead_ends)
@@ -56,7 +57,7 @@ class Stack:
             checks.integer(f"{layer.name}.mode_count", count, 1)
             if type(layer).mode_count != 1 and not layer.implements("next_mode"):
                 raise ValueError(f"{layer.name} has a mode_count, but no next_mode to change it")
-            if layer.implements("next_mode") and not _declares_modes(layer):
+            if layer.implements("next_mode") and not _declares(layer, "mode_count"):
                 raise ValueError(
                     f"{layer.name} has a next_mode, but no mode_count; set one on the class, or "
                     "before super().__init__"
@@ -66,6 +67,24 @@ class Stack:
     @cached_property
     def modes(self) -> int:
         return math.prod(int(layer.mode_count) for layer in self.stateful)
+
+    @cached_property
+    def eventful(self) -> tuple[Layer, ...]:
+        """The layers that have events. The last one's is the lowest digit of the stack's event."""
+        for layer in self.layers:
+            count = checks.integer(f"{layer.name}.event_count", layer.event_count, 1)
+            if count > 1 and not layer.implements("event_chances"):
+                raise ValueError(f"{layer.name} has an event_count, but no event_chances")
+            if layer.implements("event_chances") and not _declares(layer, "event_count"):
+                raise ValueError(
+                    f"{layer.name} has event_chances, but no event_count; set one on the class, or "
+                    "before super().__init__"
+                )
+        return tuple(layer for layer in self.layers if layer.event_count > 1)
+
+    @cached_property
+    def events(self) -> int:
+        return math.prod(int(layer.event_count) for layer in self.eventful)
 
     @cached_property
     def for_routes(self) -> Stack:
@@ -83,16 +102,22 @@ class Stack:
         """A layer's own digit of the stack's modes."""
         return modes // self.stride(layer) % (layer.mode_count if self.has_modes(layer) else 1)
 
-    def check_modes(self, tiles: int) -> None:
+    def check_size(self, tiles: int) -> None:
         if self.modes > MAX_MODES or self.modes * tiles > MAX_STATES:
             counts = " x ".join(f"{one.name} ({_count(one.mode_count)})" for one in self.stateful)
             raise ValueError(
                 f"too many modes: {counts}. The limits are {MAX_MODES:,} modes, and "
                 f"{MAX_STATES:,} states, which is {MAX_STATES // tiles:,} modes on this canvas"
             )
+        if self.events > (most := min(MAX_EVENTS, MAX_STATES // (self.modes * tiles))):
+            counts = " x ".join(f"{one.name} ({_count(one.event_count)})" for one in self.eventful)
+            raise ValueError(
+                f"too many events: {counts}. The limits are {MAX_EVENTS} combinations, and "
+                f"{MAX_STATES:,} for states x events, which leaves {most} here"
+            )
 
     def without(self, names: Container[str]) -> Stack:
-        kept = [layer for layer in self.layers if layer.name not in names]
+        kept = [layer for layer in self.as_wrapped if layer.name not in names]
         return self if len(kept) == len(self.layers) else Stack(kept)
 
     def plus(self, new: Layer) -> Stack:
@@ -108,7 +133,7 @@ class Stack:
             ):
                 if clash:
                     raise ValueError(f"{old.name} and {new.name} both {what}; use one of them")
-        return Stack((*self.layers, new))
+        return Stack((*self.as_wrapped, new))
 
     @cached_property
     def pays(self) -> dict[str, tuple[float, float]]:
@@ -129,22 +154,39 @@ class Stack:
         return seeded and self.observes_hidden
 
     def hidden(self, view: View) -> Array | None:
-        masks = [layer.hide(view) for layer in self.hiders]
+        masks = [layer.hide(self._for(layer, view)) for layer in self.hiders]
         return np.logical_or.reduce(masks) if masks else None
 
-    def observe(self, view: View) -> Array:
+    def observe(self, view: View) -> Any:
         view.letters, view.looks = self.letters, self.looks
         if self.observes_hidden:
             view.hidden = self.hidden(view)
-        seen = self.observer.observe(view) if self.observer else view.index.astype(np.int64)
+        seen: Any
+        if self.observer:
+            seen = self.observer.observe(self._for(self.observer, view))
+        else:
+            seen = view.index.astype(np.int64)
         if not self.featurers:
             return seen
         if self.observer is None:
             seen = seen[:, None] == np.arange(self.modes * math.prod(view.shape))
-        elif len(seen):  # a single env need not have worked out its space
-            self.check_flattens(seen[0])
-        features = [layer.features(view) for layer in self.featurers]
-        return np.concatenate([seen.reshape(len(seen), -1), *features], axis=1, dtype=np.float32)
+        elif not isinstance(seen, dict):
+            if len(seen):  # a single env need not have worked out its space
+                self.check_flattens(seen[0])
+            seen = seen.reshape(len(seen), -1)
+        for layer in self.featurers:
+            seen = appended(seen, self.features(layer, view))
+        return seen
+
+    def features(self, layer: Layer, view: View) -> Array:
+        return np.asarray(layer.features(self._for(layer, view)))
+
+    def _for(self, layer: Layer, view: View) -> View:
+        if self.stateful:
+            view._digit = (
+                (self.stride(layer), layer.mode_count) if self.has_modes(layer) else (1, 1)
+            )
+        return view
 
     def check_flattens(self, box: Any) -> None:
         """Refuses to add features to a picture. `box` is a Box or one observation, else None."""
@@ -161,9 +203,9 @@ class Stack:
         return info
 
 
-def _declares_modes(layer: Layer) -> bool:
+def _declares(layer: Layer, attribute: str) -> bool:
     owners = (layer, *type(layer).__mro__)
-    return any("mode_count" in vars(owner) for owner in owners if owner is not Layer)
+    return any(attribute in vars(owner) for owner in owners if owner not in Layer.__mro__)
 
 
 def _count(modes: int) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pfl._io.fingerprint import Fingerprint, Parts
 from pfl._io.migrations.llm import EVALUATION
-from pfl.core.stack.layer import chain
+from pfl.core.stack.wrapping import chain
 from pfl.core.wrapped import core_of
 from pfl.llm.evaluation._baselines import BASELINES
 from pfl.llm.evaluation._results import Row
