@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pfl._io.maps import load_map, save_map
     from pfl.vector import vectorize
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "DOWN",

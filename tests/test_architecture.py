@@ -34,17 +34,9 @@ def part_of(path):
     return path.relative_to(ROOT / "pfl").parts[0].removesuffix(".py")
 
 
-def at_run_time(node):
-    """Like `ast.walk`, without what only type checkers see."""
-    if not (isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)):
-        yield node
-        for child in ast.iter_child_nodes(node):
-            yield from at_run_time(child)
-
-
-def imports(tree, walk=ast.walk):
+def imports(tree):
     """Dotted names, from `pfl` on."""
-    for node in walk(tree):
+    for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0, "imports are absolute"
             names = [f"{node.module}.{alias.name}" for alias in node.names]
@@ -137,21 +129,38 @@ def test_built_in_layers_import_only_what_users_may():
                 assert (module, member in authoring.__all__) == ("pfl.authoring", True), path
 
 
-def test_the_core_has_no_import_cycle():
+def module_graph(trees):
+    """What each module imports, for typing too. A package's front page is left out."""
     modules = {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts): tree
-        for path, tree in TREES.items()
-        if part_of(path) == "core"
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): t for path, t in trees.items()
     }
     graph = {
-        module: {
-            name if name in modules else name.rpartition(".")[0]
-            for name in imports(tree, at_run_time)
-        }
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(tree)}
         for module, tree in modules.items()
     }
-    order = list(graphlib.TopologicalSorter(graph).static_order())  # raises on a cycle
+    graph["pfl.core.stack.layer"].remove("pfl.core.env")  # for the annotation in `Layer.attached`
+    return graph
+
+
+def test_there_is_no_import_cycle():
+    order = list(graphlib.TopologicalSorter(module_graph(TREES)).static_order())
     assert order.index("pfl.core.world") < order.index("pfl.core.env")
+
+
+def test_a_cycle_for_typing_alone_is_noticed():
+    code = "if TYPE_CHECKING:\n from pfl.core.world import World"
+    trees = {**TREES, ROOT / "pfl" / "core" / "checks.py": ast.parse(code)}
+    with pytest.raises(graphlib.CycleError):
+        graphlib.TopologicalSorter(module_graph(trees)).prepare()
+
+
+def test_the_cores_folders_import_in_one_direction():
+    order = ["limits", "checks", "model", "solve", "stack", "generate", "world", "play"]
+    rank = defaultdict(lambda: len(order), {name: place for place, name in enumerate(order)})
+    for module, imported in module_graph(TREES).items():
+        if module.startswith("pfl.core."):
+            for name in imported:
+                assert rank[name.split(".")[2]] <= rank[module.split(".")[2]], (module, name)
 
 
 @pytest.mark.parametrize("word", [*wrappers.__all__, "sleigh", "mirror", "fog"])

@@ -15,6 +15,12 @@ from tests.support import ROOT
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     "ablation.py": ("256 1", "with Sleighs"),
+    "all_coins.py": ("", "in 5 steps: 1"),
+    "bandit_goals.py": ("", "0.72"),
+    "cliff.py": ("", "-113"),
+    "cracking_ice.py": ("", "in 3 steps: 0.5625"),
+    "goal_conditioned.py": ("", "'goal'"),
+    "noisy_tv.py": ("", "channels"),
     "cooperate.py": ("256 3", "solo expert"),
     "custom_layer.py": ("", "q_star"),
     "exact_evaluation.py": ("", "expert: success"),
@@ -41,6 +47,7 @@ def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_blocks_run(page):
     namespace = {"__name__": "__main__"}
@@ -65,6 +72,7 @@ def test_links_and_command_lines_are_real(page):
         command.make_context("pfl", words)  # parses, and raises on a wrong option
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples_run(name, monkeypatch, capsys):
     arguments, expected = EXAMPLES[name]
@@ -73,6 +81,7 @@ def test_examples_run(name, monkeypatch, capsys):
     assert expected in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs():
     namespace = {}
     for cell in json.loads((ROOT / "examples" / "tutorial.ipynb").read_text())["cells"]:

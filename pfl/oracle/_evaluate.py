@@ -165,15 +165,15 @@ class _Task:
         world, limit = self._world, self._world.time_limit
         if limit == 0:
             return None
-        indices, runs = self._indices, self._runs(episodes)
-        if not self._can_be_sampled(runs):  # it is only tried out
-            world, indices, runs = replace(world, time_limit=_TRIED_HORIZON), indices[:3], Runs(1)
-        tally = Tally(len(indices), runs, world.trial_episodes)
+        if limit is None or limit > MAX_HORIZON:  # it can only be tried out
+            world = replace(world, time_limit=_TRIED_HORIZON)
         loop = OwnLoop(policy, StackCopy(self._env, world), deterministic, self._gamma, generator)
-        reason = loop.play(indices, runs, tally)
-        if reason is None:
+        if (need := loop.need(self._indices)) is None:
             return None
-        self._check_can_be_sampled(self._runs(episodes), reason)
+        (reason, lake, first), runs = need, self._runs(episodes)
+        self._check_can_be_sampled(runs, reason)
+        tally = Tally(len(self._indices), runs, world.trial_episodes)
+        loop.play(self._indices, runs, tally, lake, first)
         return self._sampled_result(tally, runs, f"one after another, as {reason}")
 
     def side_by_side(
@@ -212,19 +212,11 @@ class _Task:
             self._world, len(self._indices), episodes, stack.observes_hidden or bool(drawn)
         )
 
-    def _total(self, runs: Runs) -> int:
-        return len(self._indices) * runs.count * runs.length * (self._world.trial_episodes or 1)
-
-    def _can_be_sampled(self, runs: Runs) -> bool:
-        limit = self._world.time_limit
-        return (
-            limit is not None and limit <= MAX_HORIZON and self._total(runs) <= MAX_SCORED_EPISODES
-        )
-
     def _check_can_be_sampled(self, runs: Runs, reason: str) -> None:
-        if self._total(runs) > MAX_SCORED_EPISODES:
-            checks.refuse("maps x episodes", self._total(runs), f"at most {MAX_SCORED_EPISODES:,}")
-        if not self._can_be_sampled(runs):
+        total = len(self._indices) * runs.count * runs.length * (self._world.trial_episodes or 1)
+        if total > MAX_SCORED_EPISODES:
+            checks.refuse("maps x episodes", total, f"at most {MAX_SCORED_EPISODES:,}")
+        if self._world.time_limit is None or self._world.time_limit > MAX_HORIZON:
             raise ValueError(
                 f"episodes have to be sampled, as {reason}, which needs a time limit of at most "
                 f"{MAX_HORIZON:,}; pass horizon"

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,13 @@ from pfl.oracle._policies import chances_of
 from pfl.oracle._purity import Watch
 from pfl.oracle._runs import Runs, Tally
 
-_TRIED_RUNS, _TRIED_STEPS = 3, 64
+_TRIED_LAKES = 3
+_NOTED_STEPS = 64  # of each tried episode, to be asked again
+_WATCHED_STEPS = 4  # by the episode's end, it could be back as it was
 
 
 class OwnLoop:
-    """It begins with a few runs, which show whether the callable needs this at all.
+    """It first tries an episode on a few lakes, which shows whether the callable needs this at all.
 
     Asking about states in any other order could spoil what it remembers.
     """
@@ -32,60 +33,50 @@ class OwnLoop:
     ) -> None:
         self._policy, self._stack, self._deterministic = policy, stack, deterministic
         self._gamma, self._generator = gamma, generator
-        self._watch: Watch | None = Watch(policy)
-        self._asked: list[tuple[Any, Array]] = []
-        self._has_changed = False
+        self._watch, self._has_changed = Watch(policy), False
+        self._noted: list[tuple[Any, Array]] | None = None
 
-    def play(self, indices: Array, runs: Runs, tally: Tally) -> str | None:
-        """Returns why it had to play them all, or None for a function of the observation."""
-        lakes = np.arange(len(indices)).repeat(runs.count)
-        tried = np.unique(np.linspace(0, len(lakes) - 1, _TRIED_RUNS).astype(np.intp))
-        played = []
-        for run in tried.tolist():
-            played.append(self._run(indices.item(lakes[run]), runs))
-            if self._has_changed:
-                break
-        reason = self._why_no_function()
-        if reason is not None:
-            self._watch, order = None, np.delete(lakes, tried[: len(played)])
-            rest = (self._run(indices.item(lake), runs) for lake in order)
-            for lake, (wins, returns) in zip(
-                (*lakes[tried[: len(played)]], *order), chain(played, rest), strict=True
-            ):
-                tally.add(np.array([lake]), wins[None], np.array([returns]))
-        return reason
-
-    def _why_no_function(self) -> str | None:
-        assert self._watch is not None
-        if self._has_changed or self._watch.has_changed():
-            return "being asked changes something in the policy"
-        for seen, chances in reversed(self._asked):
-            if not np.allclose(chances_of(self._policy(seen)), chances, rtol=0, atol=1e-6):
-                return "the policy gave different answers to one observation"
+    def need(self, indices: Array) -> tuple[str, int, Any] | None:
+        """Why it is no function of the observation, and the lake and episode that showed it."""
+        for lake in np.linspace(0, len(indices) - 1, _TRIED_LAKES).astype(int).tolist():
+            self._noted = noted = []
+            episode = self._episode(indices.item(lake), forget=True)
+            self._noted = None
+            if self._has_changed or self._watch.has_changed():
+                return "being asked changes something in the policy", lake, episode
+            for seen, chances in reversed(noted):
+                if not np.allclose(chances_of(self._policy(seen)), chances, rtol=0, atol=1e-6):
+                    return "the policy gave different answers to one observation", lake, episode
         return None
 
-    def _run(self, index: int, runs: Runs) -> tuple[Array, float]:
-        stack, generator, wins, returns = self._stack, self._generator, [], 0.0
-        self._room = _TRIED_STEPS
+    def play(self, indices: Array, runs: Runs, tally: Tally, lake: int, first: Any) -> None:
+        """Goes on from the `first` episode, on `lake`."""
+        played = [first]
+        for row in np.roll(np.arange(len(indices)), -lake).repeat(runs.count):
+            while len(played) < runs.length:
+                forget = runs.forgets(len(played), 1, self._generator).item()
+                played.append(self._episode(indices.item(row), forget))
+            wins, returns = zip(*played, strict=True)
+            tally.add(row[None], np.sum(wins, axis=0)[None], np.array([sum(returns)]))
+            played = []
+
+    def _episode(self, index: int, forget: bool) -> tuple[list[bool], float]:
+        stack, total, weight = self._stack, 0.0, 1.0
         with stack.shown():
-            for episode in range(runs.length):
-                forget = runs.forgets(episode, 1, generator).item()
-                seen, ended, weight = stack.reset(index, forget, generator), False, 1.0
-                while not ended:
-                    seen, reward, ended = stack.step(self._act(seen))
-                    returns, weight = returns + weight * reward, weight * self._gamma
-                wins.append(stack.wins)
-        return np.sum(wins, axis=0), returns
+            seen, ended = stack.reset(index, forget, self._generator), False
+            while not ended:
+                seen, reward, ended = stack.step(self._act(seen))
+                total, weight = total + weight * reward, weight * self._gamma
+        return stack.wins, total
 
     def _act(self, seen: Any) -> int:
-        noting = self._watch is not None and self._room > 0 and not self._has_changed
-        kept = copy.deepcopy(seen) if noting else None
-        answer = self._policy(seen)
-        if noting and self._watch:
-            self._asked.append((kept, chances_of(answer)))
-            self._room -= 1
-            if self._room >= _TRIED_STEPS - 4:  # later it could be back as it was, by chance
-                self._has_changed = self._watch.has_changed()
+        if self._noted is None or len(self._noted) == _NOTED_STEPS:
+            answer = self._policy(seen)
+        else:
+            kept, answer = copy.deepcopy(seen), self._policy(seen)
+            self._noted.append((kept, chances_of(answer)))
+            if len(self._noted) <= _WATCHED_STEPS:
+                self._has_changed |= self._watch.has_changed()
         if isinstance(answer, int | np.integer) and 0 <= answer < 4:
             return int(answer)
         chances = chances_of(answer)

@@ -6,6 +6,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from functools import cache, partial
+from io import IOBase
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, TypeVar
 
@@ -69,6 +70,8 @@ def _snapshot(policy: Any) -> tuple[list[Any], dict[int, Any]]:
             marks.append(thing if thing == thing else "nan")
         elif isinstance(thing, np.ndarray) and not thing.dtype.hasobject:
             marks.append(zlib.crc32(thing.tobytes()))
+        elif isinstance(thing, Iterator) and not isinstance(thing, IOBase):
+            marks.append(object())  # its place cannot be read, and it is there to be advanced
         elif id(thing) in seen:
             marks.append(id(thing))
         else:

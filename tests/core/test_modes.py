@@ -212,10 +212,15 @@ def test_a_blueprint_rebuilds_a_mixed_lake_in_any_order(mix):
         np.testing.assert_equal(tables.chances(), lake.tables.chances())
 
 
-@pytest.mark.parametrize("beneath", [lambda env: env, Gale, StickyActions, w.KeyAndDoor])
-def test_a_layer_that_changes_one_slip_matrix_works_beside_slips_that_vary(beneath):
+@pytest.mark.parametrize("beneath", [Gale, StickyActions])
+def test_one_slip_matrix_cannot_be_read_where_slips_vary(beneath):
+    with pytest.raises(ValueError, match=r"slip\.per_lake"):
+        type("Late", (MatrixWind,), {"priority": 60})(beneath(LakeEnv(map_seed=0))).reset()
+
+
+def test_changing_a_slip_matrix_in_place_equals_pushing():
     def lakes(wind):
-        env = beneath(w.MirrorIce(LakeEnv(map_seed=0), 0.2, (0.4, 0.9), everywhere=True))
+        env = w.KeyAndDoor(w.MirrorIce(LakeEnv(map_seed=0), 0.2, 0.4, everywhere=True))
         return wind(w.StepRewards(env, -0.1)).unwrapped.world.compile(range(5)).tables
 
     in_place, pushed = lakes(MatrixWind), lakes(Wind)

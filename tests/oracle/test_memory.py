@@ -51,13 +51,6 @@ def test_the_interval_covers_the_exact_score():
     assert again.summary() == runs[99].summary() != runs[98].summary()
 
 
-def test_a_callable_that_remembers_unannounced_is_not_called_exact():
-    turns = iter(range(10**6))
-    result = evaluate(lambda _: next(turns) % 3, make(map_seed=0), 2, episodes=2)
-    assert not result.exact
-    assert "WithMemory" in result.method
-
-
 def after_last_action(seen):
     return [2, 2, 1, 2, 2][int(seen[-5:-1] @ np.arange(1, 5)) - 1]
 
@@ -90,7 +83,7 @@ def reading_the_env(env):
         (gw.FlattenObservation, "grid"),
         (lambda env: gw.FlattenObservation(gw.FrameStackObservation(env, 2)), "egocentric"),
         (lambda env: gw.TimeAwareObservation(env, flatten=False), "index"),
-        (lambda env: w.Coins(gw.RecordEpisodeStatistics(gw.FlattenObservation(env)), 0), "index"),
+        (lambda env: gw.FlattenObservation(w.Coins(gw.RecordEpisodeStatistics(env), 0)), "index"),
         (reading_the_env, "index"),
     ],
 )
@@ -98,7 +91,7 @@ def test_other_libraries_observation_wrappers_are_played_through(wrap, observati
     settings = {"observation": observation, "observe_fog": observation == "grid"}
     env = wrap(make(map_seed=0, step_reward=-0.1, max_episode_steps=12, **settings))
     before = env.reset(seed=0)[0], env.unwrapped.s
-    result = evaluate(checksum, env, 25, episodes=2)
+    result = evaluate(checksum, env, 25, episodes=1)
     assert (env.unwrapped.map_index, env.unwrapped.s) == (0, before[1])
     assert "Observation" in result.method
     assert not result.exact

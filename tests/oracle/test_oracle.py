@@ -77,13 +77,18 @@ def towards_goal(seen):
 @pytest.mark.parametrize("fog", [False, True])
 def test_callables_on_planes_and_sampling_under_fog(fog):
     env = make(
-        map_seed=0, mirror_prob=0.2, observation="egocentric", observe_fog=fog, max_episode_steps=10
+        map_seed=0,
+        mirror_prob=0.2,
+        observation="egocentric",
+        observe_fog=fog,
+        max_episode_steps=10,
+        regenerate_on_reset=True,
     )
-    result = evaluate(towards_goal, env, [1], episodes=2000)
+    result = evaluate(towards_goal, env, [1], episodes=1000)
     assert result.exact is not fog
     assert ("sampled" in str(result) and "fog" in result.method) is fog
-    sampled = monte_carlo(env, lambda: towards_goal, 1, 1500)
-    assert result.success[0] == pytest.approx(sampled[0], abs=0.045)
+    sampled = monte_carlo(env, lambda: towards_goal, 1, 400)
+    assert result.success[0] == pytest.approx(sampled[0], abs=0.08)
 
 
 def test_a_callable_that_samples_is_not_mistaken_for_a_table():

@@ -1,5 +1,6 @@
 """A score is what the user's own loop would get."""
 
+import itertools
 import random
 from collections import defaultdict
 from functools import cache
@@ -32,6 +33,11 @@ def by_discovery(seen):
     return lambda tile: seen.setdefault(tile, pfl.RIGHT if len(seen) < 2 else pfl.DOWN)
 
 
+def scripted():
+    plan = itertools.cycle([pfl.RIGHT, pfl.RIGHT, pfl.DOWN, pfl.DOWN])
+    return lambda tile: next(plan)
+
+
 def by_a_global(tile):
     return by_discovery(VISITS)(tile)
 
@@ -48,7 +54,7 @@ def own_loop(policy, env, episodes):
 
 
 @pytest.mark.parametrize(
-    "new", [Persistent, lambda: by_discovery({}), lambda: Persistent().__call__]
+    "new", [Persistent, lambda: by_discovery({}), lambda: Persistent().__call__, scripted]
 )
 def test_a_callable_that_remembers_is_played_in_order(new):
     env = make(fixed_map=RING)

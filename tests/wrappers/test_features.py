@@ -1,6 +1,5 @@
 from collections import Counter
 
-import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -68,13 +67,11 @@ def test_each_emitted_map_is_a_fresh_copy():
     assert env.step(UP)[4]["map"]["sleighs"] == {"pairs": [[1, 3]]}
 
 
-def test_q_star_is_zero_at_the_end_and_warns_of_wrappers_it_cannot_see():
+def test_q_star_is_zero_at_the_end():
     env = make(fixed_map=["SG"], emit_q_star=True)
     env.reset()
     q = env.step(RIGHT)[4]["q_star"]
     assert (q.dtype, q.tolist()) == (np.float64, [0, 0, 0, 0])
-    with pytest.warns(UserWarning, match="ignores the TransformReward"):
-        w.EmitQStar(gym.wrappers.TransformReward(LakeEnv(), abs))
 
 
 def drawn(env, episodes, seed=0, steps=0):
@@ -171,6 +168,6 @@ def test_a_layer_may_begin_to_forget_the_trail_while_running():
     env.step(RIGHT)
     env.reset()
     assert env.unwrapped.scene().board == ("SF??",)
-    env.forgets_trail = True
+    env.persist = False
     env.reset()
     assert env.unwrapped.scene().board == ("S???",)

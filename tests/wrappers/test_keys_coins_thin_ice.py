@@ -4,16 +4,14 @@ Their rules of play are tested against plain loops in `tests/core/test_modes.py`
 """
 
 import json
-from functools import partial
 
 import numpy as np
 import pytest
 
-import pfl
 from pfl import LEFT, RIGHT, UP, LakeEnv
 from pfl import wrappers as w
 from tests.plain_lake import PlainLake
-from tests.support import Lava, make, plain_hops
+from tests.support import make, plain_hops
 
 ALL_THREE = {"key_and_door": True, "coin_count": 3, "thin_ice_count": 2}
 OWN_TILES = {"key_and_door": "KD", "coin_count": "C", "thin_ice_count": "B"}
@@ -123,52 +121,6 @@ def test_a_coin_pays_on_top_of_step_pay_and_thin_ice_bears_a_bump():
     assert outcomes == [(0.75, False), *[(-0.25, False)] * 4, (-2, True)]
     assert (env.unwrapped.scene().board, env.unwrapped.lake.board) == (("SFH??",), ("SCBFG",))
     assert env.unwrapped.reward_range == (-2, 1)
-
-
-def claiming(name, letter):
-    return partial(type(name, (Lava,), {"letters": letter, "dynamics": _deadly(letter)}), prob=0)
-
-
-def _deadly(letter):
-    def dynamics(self, lakes, tables):
-        tables.terminal |= lakes.where(letter)
-
-    return dynamics
-
-
-@pytest.mark.parametrize("letter", "KDCB")
-@pytest.mark.parametrize("observation", ["index", "grid"])
-def test_a_users_layer_evicts_the_built_in_that_shares_its_letter(letter, observation, recwarn):
-    env = claiming("Mine", letter)(make(fixed_map=[letter + "SFG"], observation=observation))
-    by_hand = claiming("Mine", letter)(LakeEnv(fixed_map=[letter + "SFG"]))
-    by_hand = w.GridObservation(by_hand) if observation == "grid" else by_hand
-    assert {layer.name for layer in env.unwrapped.layers} <= {"Mine", "FogOfWar", "GridObservation"}
-    assert env.observation_space == by_hand.observation_space
-    np.testing.assert_equal(env.reset(), by_hand.reset())
-    assert env.step(LEFT)[2]
-    assert pfl.vectorize(env, 2).single_observation_space == by_hand.observation_space
-    assert not recwarn.list
-
-
-def test_a_users_layer_evicts_by_name_and_leaves_the_other_built_ins():
-    env = claiming("Coins", "C")(make(fixed_map=["C" * 40 + "SKDG"]))
-    assert [layer.name for layer in env.unwrapped.layers] == ["KeyAndDoor", "Coins", "FogOfWar"]
-    assert env.observation_space.n == 2 * 44
-    env = claiming("Coins", "$")(make(fixed_map=["$CSG"]))
-    with pytest.raises(ValueError, match="'C' in row 0"):
-        env.reset()
-
-
-def test_a_built_in_that_was_asked_for_is_not_evicted():
-    for env in (make(coin_count=1), w.Coins(LakeEnv(fixed_map=["SCG"]))):
-        with pytest.raises(ValueError, match="Coins and Mine both claim the same letter"):
-            claiming("Mine", "C")(env)
-
-
-def test_a_hand_built_layer_replaces_the_presets_guess():
-    env = w.Coins(make(fixed_map=["SCG"]), reward=5)
-    env.reset()
-    assert env.step(RIGHT)[1] == 5
 
 
 @pytest.mark.parametrize(

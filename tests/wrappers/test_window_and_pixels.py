@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import pfl
 from pfl import LakeEnv
 from pfl import wrappers as w
-from pfl.shared_lake_v0 import parallel_env
+from pfl.shared_lake_v0 import parallel_env, vector_env
 from tests.support import Lava, play, stack
 
 NAMES = ["MirrorIce", "Sleighs", "FogOfWar", "PermuteActions"]
@@ -92,7 +92,7 @@ def test_other_playing_agents_are_in_the_window(agents, radius, collisions, seed
         for agent, window in seen.items():
             board = [list(row) for row in env.lake.board]
             for other, tile in env.positions.items():
-                if other != agent and other not in env.finished:
+                if tile != env.positions[agent] and other not in env.finished:
                     board[tile // 8][tile % 8] = "a"
             assert text(window) == plain_window(board, *divmod(env.positions[agent], 8), radius)
         seen = env.step({agent: generator.integers(4) for agent in env.agents})[0]
@@ -159,3 +159,15 @@ def test_an_observation_is_the_callers_own(kind):
 def test_refusals(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_a_used_goal_reads_g_and_the_centre_shows_the_tile():
+    lake = {"fixed_map": ["GSFG"], "observation": "window", "goals": "consumed", "finished": "park"}
+    one, many = parallel_env(2, **lake), vector_env(1, 2, **lake)
+    for seen in (list(one.reset(seed=0)[0].values()), many.reset(seed=0)[0][0]):
+        assert [text(window)[2] for window in seen] == ["TGSFG"] * 2
+    for seen in (
+        list(one.step({"agent_0": 0, "agent_1": 2})[0].values()),
+        many.step([[0, 2]])[0][0],
+    ):
+        assert [text(window)[2] for window in seen] == ["TTgSa", "gSFGT"]
