@@ -4,10 +4,11 @@ BIN := .venv/bin
 EXTRAS := sb3,data,ray,llm,llm-train,parquet,dev
 TORCH ?= torch==2.13.0
 FRAMEWORKS ?= .venv/frameworks
+VERIFIERS ?= .venv/verifiers
 CLIENTS ?= .venv/clients
 RELEASED := 3ebd5e9
 
-.PHONY: demo test quick test-frameworks test-clients lint bench clean
+.PHONY: demo test quick test-frameworks test-verifiers test-clients lint bench clean
 
 demo: .venv/.base
 	$(BIN)/pfl demo $(ARGS)
@@ -26,6 +27,11 @@ test-frameworks: $(FRAMEWORKS)/.ready
 		$(FRAMEWORKS)/bin/python -m pytest -q -rs $(ARGS) \
 		$(addprefix tests/llm/test_,rllm_plugin.py agentjet_plugin.py inspect_example.py suite.py) \
 		tests/core/test_generation.py
+
+# The plug-in in the real verifiers, with no upload, no sandbox and a loopback model.
+test-verifiers: $(VERIFIERS)/.ready
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(VERIFIERS)/bin/python -m pytest -q -rs $(ARGS) \
+		tests/llm/test_verifiers_plugin.py
 
 # Tianshou, TorchRL and Minari's collector, whose tests `make test` skips.
 test-clients: $(CLIENTS)/.ready
@@ -66,6 +72,10 @@ endef
 $(FRAMEWORKS)/.ready: tests/llm/frameworks.txt .venv/.all
 	$(BORROWING_VENV)
 	$(@D)/bin/pip install -q --no-compile --no-deps agentjet==0.0.1
+	touch $@
+
+$(VERIFIERS)/.ready: tests/llm/verifiers.txt .venv/.all
+	$(BORROWING_VENV)
 	touch $@
 
 $(CLIENTS)/.ready: tests/clients.txt .venv/.all

@@ -257,7 +257,7 @@ class World:
 
     @cached_property
     def _identity(self) -> Hashable:
-        layers = [(type(layer), layer._call, arguments_of(layer)) for layer in self.layers]
+        layers = [(type(layer), layer._built_with, arguments_of(layer)) for layer in self.layers]
         task = self.map_seed, self.gamma, self.time_limit, self.agents, self.trial_episodes
         return _hashable((self._core_arguments, layers, task))
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from gymnasium.envs.toy_text.frozen_lake import MAPS
 
+import pfl
+from pfl import wrappers as w
 from pfl.oracle import Expert, best_success, draw_policy, evaluate, optimal_actions
 from pfl.wrappers import EgocentricObservation
 from tests.oracle.plain import monte_carlo
@@ -76,14 +78,8 @@ def towards_goal(seen):
 
 @pytest.mark.parametrize("fog", [False, True])
 def test_callables_on_planes_and_sampling_under_fog(fog):
-    env = make(
-        map_seed=0,
-        mirror_prob=0.2,
-        observation="egocentric",
-        observe_fog=fog,
-        max_episode_steps=10,
-        regenerate_on_reset=True,
-    )
+    env = w.FogOfWar(pfl.LakeEnv(map_seed=0), persist=False)  # the plain loop seeds each reset
+    env = gym.wrappers.TimeLimit(w.EgocentricObservation(w.MirrorIce(env, 0.2), fog=fog), 10)
     result = evaluate(towards_goal, env, [1], episodes=1000)
     assert result.exact is not fog
     assert ("sampled" in str(result) and "fog" in result.method) is fog

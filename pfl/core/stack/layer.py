@@ -39,7 +39,7 @@ def _finishing(init: Callable[..., None]) -> Any:
             names = list(given)[2:]
             if any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values()):
                 names = list(self._saved_kwargs)
-            self._call = {name: (given | self._saved_kwargs)[name] for name in names}
+            self._built_with = {name: (given | self._saved_kwargs)[name] for name in names}
             core: Any = self.unwrapped
             core._finish_attaching(self)
 
@@ -65,7 +65,7 @@ class Layer(Shortcut, RecordConstructorArgs, TilesAndRules, State, Observing, In
 
     name: ClassVar[str]
     priority: ClassVar[int] = 50
-    _call: dict[str, Any] | None = None  # the arguments that build it again, once it is built
+    _built_with: dict[str, Any] | None = None  # the arguments that build it again, once it is built
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -122,7 +122,7 @@ class Layer(Shortcut, RecordConstructorArgs, TilesAndRules, State, Observing, In
         return super().__str__() if "env" in vars(self) else f"<{type(self).__name__}>"
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self._call is None or not self._is_read_by_hooks(name):
+        if self._built_with is None or not self._is_read_by_hooks(name):
             super().__setattr__(name, value)
         elif "env" not in vars(self):
             raise AttributeError(
@@ -179,7 +179,7 @@ def arguments_of(layer: Layer) -> dict[str, Any]:
 
 def wrap_like(layer: Layer, env: gym.Env[Any, Any], changes: Mapping[str, Any]) -> Layer:
     """`env` in a new layer of the same class and arguments, but for `changes`."""
-    arguments = {**(layer._call or {}), **changes}
+    arguments = {**(layer._built_with or {}), **changes}
     try:
         inspect.signature(type(layer)).bind(env, **arguments)
     except TypeError as error:
