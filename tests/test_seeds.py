@@ -36,7 +36,9 @@ def test_numbers_that_are_listed_later_mean_the_same_for_all(form):
 
 
 def test_a_drawn_map_seed_is_in_the_spec():
-    for env in (make(), w.MirrorIce(gym.make("pfl/Lake-v1"), prob=0.3)):
+    read_early = gym.make("pfl/Lake-v1")
+    assert read_early.spec.kwargs["map_seed"] == read_early.unwrapped.map_seed
+    for env in (make(), w.RegenerateOnReset(read_early, num_maps=5)):
         assert gym.make(env.spec).unwrapped.lake == env.unwrapped.lake
     assert "map_seed" not in gym.spec(PRESET).kwargs
     envs = gym.make_vec(PRESET, 3)

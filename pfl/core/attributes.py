@@ -11,6 +11,7 @@ from gymnasium.envs.registration import load_env_creator
 from pfl.core.changes import arguments_to_make, settings_of
 from pfl.core.model.read_only import refuse_edit
 from pfl.core.stack.layer import arguments_of
+from pfl.core.stack.wrapping import chain
 from pfl.core.world import World
 
 
@@ -60,6 +61,12 @@ def spec_with_seed(spec: Any, map_seed: int) -> Any:
     except TypeError:  # a user's entry point that chooses the lakes itself
         return spec
     return replace(spec, kwargs=spec.kwargs | {"map_seed": map_seed})
+
+
+def forget_specs(wrapper: Any) -> None:
+    """Gymnasium's wrappers each keep a copy of the spec: this one, and those beneath it."""
+    for beneath in chain(wrapper):
+        beneath._cached_spec = None
 
 
 def _is_built(env: Any) -> bool:

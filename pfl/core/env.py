@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from pfl.core import changes, checks
-from pfl.core.attributes import part_of_model, setting, spec_after, spec_with_seed
+from pfl.core.attributes import forget_specs, part_of_model, setting, spec_after, spec_with_seed
 from pfl.core.idle import CORE_NEEDS, idle, report
 from pfl.core.model.grid import Array
 from pfl.core.model.lake import Lake
@@ -25,7 +25,7 @@ from pfl.core.play.scalar import ScalarLake
 from pfl.core.solve.q_star import q_table
 from pfl.core.stack.layer import Layer, arguments_of
 from pfl.core.stack.wrapping import chain
-from pfl.core.world import World
+from pfl.core.world import World, hashable
 
 
 class LakeEnv(gym.Env[Any, Any]):
@@ -174,9 +174,9 @@ class LakeEnv(gym.Env[Any, Any]):
         after, successors = changes.settings_of(world), {type(new): new for new in world.layers}
         for name, wrapper in self._wrappers.items():
             own = {k: after.get(f"{name}.{k}", v) for k, v in arguments_of(wrapper).items()}
-            wrapper._follow(own, successors.get(type(wrapper)))
-            for beneath in chain(wrapper):  # the wrappers outside all layers are not known here
-                beneath._cached_spec = None
+            if "fixed_map" in settings or hashable(own) != hashable(arguments_of(wrapper)):
+                wrapper._follow(own, successors.get(type(wrapper)))
+            forget_specs(wrapper)  # the wrappers outside all layers are not known here
 
     @contextmanager
     def showing(self, other: LakeEnv) -> Iterator[None]:
@@ -204,11 +204,11 @@ class LakeEnv(gym.Env[Any, Any]):
     @property
     def spec(self) -> Any:
         """It follows assigned settings, and holds a `map_seed` that was drawn."""
-        return spec_with_seed(self._spec, self.map_seed)
+        return self._spec
 
     @spec.setter
     def spec(self, spec: Any) -> None:
-        self._spec = spec
+        self._spec = spec and spec_with_seed(spec, self.map_seed)
 
     @property
     def lake(self) -> Lake:
@@ -369,6 +369,9 @@ class LakeEnv(gym.Env[Any, Any]):
                 self.world = before
             raise
         self._wrappers[layer.name] = layer
+        if self.map_seed != before.map_seed:
+            self._spec = spec_after(self._spec, before, self.world)
+            forget_specs(layer)
         if layer.implements("draw_terrain") and not before.fixed:
             report(CORE_NEEDS, idle(CORE_NEEDS, before.settings, LakeEnv.__init__, self.world))
 

@@ -259,15 +259,15 @@ class World:
     def _identity(self) -> Hashable:
         layers = [(type(layer), layer._built_with, arguments_of(layer)) for layer in self.layers]
         task = self.map_seed, self.gamma, self.time_limit, self.agents, self.trial_episodes
-        return _hashable((self._core_arguments, layers, task))
+        return hashable((self._core_arguments, layers, task))
 
 
-def _hashable(value: Any) -> Hashable:
+def hashable(value: Any) -> Hashable:
     """Equal for equal data, whichever containers hold it."""
     if isinstance(value, Mapping):
-        return frozenset((key, _hashable(item)) for key, item in value.items())
+        return frozenset((key, hashable(item)) for key, item in value.items())
     if isinstance(value, np.ndarray):
-        return _hashable(value.tolist())
+        return hashable(value.tolist())
     if isinstance(value, list | tuple):
-        return tuple(map(_hashable, value))
+        return tuple(map(hashable, value))
     return value if isinstance(value, Hashable) else repr(value)

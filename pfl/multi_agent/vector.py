@@ -11,10 +11,9 @@ from gymnasium.vector.utils import batch_space
 from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.limits import MAX_ENVS
-from pfl.core.model.grid import Array
+from pfl.core.model.grid import Array, frozen
 from pfl.core.model.lake import Lake
 from pfl.core.model.observations import each
-from pfl.core.model.read_only import read_only
 from pfl.core.world import World
 from pfl.game.rules import Payoff, Rules
 from pfl.multi_agent.arguments import shared_world
@@ -148,7 +147,7 @@ class SharedLakes:
     @property
     def s(self) -> Array:
         """(env, agent) canonical states."""
-        return read_only(self._episodes.now.state.astype(np.int64))
+        return frozen(self._episodes.now.state.astype(np.int64))
 
     def lake(self, env: int) -> Lake:
         """The current lake of one env."""

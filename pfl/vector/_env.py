@@ -14,10 +14,9 @@ from pfl.core import checks
 from pfl.core.attributes import spec_after, spec_with_seed
 from pfl.core.env import LakeEnv
 from pfl.core.limits import MAX_ENVS
-from pfl.core.model.grid import Array
+from pfl.core.model.grid import Array, frozen
 from pfl.core.model.lake import Lake
 from pfl.core.model.observations import one_by_one
-from pfl.core.model.read_only import read_only
 from pfl.core.world import World
 from pfl.preset import maps_settings
 from pfl.vector import batch_attributes, batch_checks
@@ -145,7 +144,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
     @property
     def s(self) -> Array:
         """Each env's canonical state. Assign all of them at once."""
-        return read_only(self._episodes.now.state.astype(np.int64))
+        return frozen(self._episodes.now.state.astype(np.int64))
 
     @s.setter
     def s(self, states: Any) -> None:

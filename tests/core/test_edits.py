@@ -20,10 +20,7 @@ from tests.support import EVERYTHING, PRESET, make, play
         "env.P[0].update({2: []})",
         "del env.P[1]",
         "env.P = {}",
-        "env.desc[0, 1] = b'H'",
-        "env.desc[0][1] = b'H'",
         "env.desc = env.desc.copy()",
-        "env.initial_state_distrib[:] = [0, 1, 0]",
         "env.initial_state_distrib = [0, 1, 0]",
         "env.ncol = 7",
         "env.lake.tables.reward = env.lake.tables.reward + 1",
@@ -36,6 +33,13 @@ def test_an_edit_of_the_model_raises_and_points_to_layers(edit, unwrapped):
     with pytest.raises((TypeError, ValueError, AttributeError), match=r"read-only.*layer"):
         exec(edit, {"env": env.unwrapped if unwrapped else env})
     assert env.unwrapped.P[0][2] == [(1.0, 1, 0.0, False)]
+
+
+def test_the_models_arrays_are_read_only():
+    core = make(fixed_map=["SFG"]).unwrapped
+    for array in (core.desc, core.initial_state_distrib):
+        with pytest.raises(ValueError, match="read-only"):
+            array.flat[0] = array.flat[1]
 
 
 def test_the_model_reads_like_gymnasiums_and_its_copies_can_be_edited():

@@ -13,7 +13,6 @@ import numpy as np
 from pfl.core.model.blueprint import copier, neutral_entries
 from pfl.core.model.grid import GOAL, HIDDEN, Array, Shape, frozen
 from pfl.core.model.lakes import Lakes, painted
-from pfl.core.model.read_only import read_only
 from pfl.core.model.scene import Look, Scene, as_rows
 from pfl.core.model.tables import FinishedTables, Tables
 from pfl.core.model.transitions import Transitions, transition_lists
@@ -76,7 +75,7 @@ class Lake:
     @cached_property
     def desc(self) -> Array:
         """The board as a (row, col) array of bytes, as in `FrozenLake-v1`."""
-        return read_only(self._lakes.tiles.view("S1").reshape(self.shape))
+        return frozen(self._lakes.tiles.view("S1").reshape(self.shape))
 
     @cached_property
     def P(self) -> Transitions:
@@ -123,7 +122,7 @@ class Lake:
 
     def initial_state_distrib(self) -> Array:
         starts = self.tables.starts[0]
-        return read_only(starts / starts.sum())
+        return frozen(starts / starts.sum())
 
     def reward_range(self) -> tuple[float, float]:
         tables = self.tables
