@@ -22,8 +22,8 @@ def q_learning(make_env, seed, steps, rate=0.05, gamma=0.9, epsilon=0.1):
     q = defaultdict(lambda: np.full(4, 0.5))
 
     def policy(state):
-        best = q[state] == q[state].max()
-        return best / best.sum()
+        values = q.get(state, np.zeros(4))  # adding no entry, so that it can be scored exactly
+        return (best := values == values.max()) / best.sum()
 
     state = situation(env.reset()[0])
     for _ in range(steps):

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 
 import pfl
-from pfl.cli import ablate, collect, demo, llm, play, show, train
+from pfl.cli import ablate, collect, demo, llm, play, score, show, train
 from pfl.cli.common import complain
+from pfl.cli.llm_common import NoRepeats
 
 app = typer.Typer(
     help="Procedurally generated Frozen Lake.",
@@ -16,8 +17,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, show.show, play.play, train.train, ablate.ablate, collect.collect):
-    app.command()(command)
+for command in (
+    *(demo.demo, show.show, play.play),
+    *(train.train, ablate.ablate, score.score, collect.collect),
+):
+    app.command(cls=NoRepeats)(command)
 app.add_typer(llm.app, name="llm")
 
 # What a user's mistake or their machine can cause. Anything else is our bug, and shows its trace.

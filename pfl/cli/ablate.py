@@ -54,6 +54,7 @@ def ablate(
     workers: Annotated[
         int | None, typer.Option(min=1, help="Runs at once. Default: one per core.")
     ] = None,
+    trial_episodes: train.TrialOption = None,
     agents: train.AgentsOption = None,
     collisions: train.CollisionsOption = None,
     goals: train.GoalsOption = None,
@@ -81,6 +82,7 @@ def ablate(
         hyperparameters=train.hyperparameters(hyper),
         policy=with_own_code(policy),
         shared=train.game_rules(agents, collisions=collisions, goals=goals, rewards=rewards),
+        trial_episodes=trial_episodes,
         backend=backend,
         workers=workers,
     )

@@ -10,6 +10,7 @@ from rich.text import Text
 from pfl._io.settings import gather_settings
 from pfl.core.model.noise import fresh_seeds
 from pfl.core.model.scene import Scene
+from pfl.preset import idle_settings
 
 _LAKE = "Lake settings"
 SetOption = Annotated[
@@ -50,6 +51,13 @@ def lake_settings(
 ) -> dict[str, Any]:
     """The preset's arguments (and `max_episode_steps`) from the three shared options."""
     return gather_settings(config, pairs or (), map_file)
+
+
+def in_effect(settings: dict[str, Any]) -> dict[str, Any]:
+    """Refuses a setting that has none."""
+    for message in idle_settings(settings).values():
+        raise ValueError(message)
+    return settings
 
 
 def with_short_seed(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """`pfl demo`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,15 +12,19 @@ from pfl._io.atomic import check_free, unused_path
 from pfl.cli import common
 from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers, under
+from pfl.cli.score import changes_of
 from pfl.core import checks
 from pfl.core.limits import MAX_DEMO_EPISODES
 from pfl.core.model.scene import Scene
 from pfl.core.solve.horizon import best_chances
+from pfl.experiments import FinishedRun
 from pfl.oracle import Expert
-from pfl.preset import TIME_LIMIT, ProceduralFrozenLakeEnv
+from pfl.preset import TIME_LIMIT, ProceduralFrozenLakeEnv, idle_settings
 from pfl.rendering import to_ansi, to_rgb
 from pfl.wrappers import FogOfWar
 
+Moments = Iterator[tuple[Scene, int]]  # each with its time on screen
+Team = Callable[[dict[str, Any]], dict[str, int]]  # from the agents' observations to their actions
 EVERY_FEATURE = {
     "width": 14,
     "height": 9,
@@ -61,6 +65,10 @@ def demo(
     ] = 4,
     agents: Annotated[int, typer.Option(min=1, help="Agents that share the lake.")] = 1,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the starts and the slips.")] = 0,
+    policy: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="A trained run, to play its test lakes instead."),
+    ] = None,
     force: common.ForceOption = False,
     pairs: common.SetOption = None,
     config: common.ConfigOption = None,
@@ -69,24 +77,53 @@ def demo(
 ) -> None:
     """Generate a lake with every feature, let the Q* agent play it, and write a GIF."""
     from pfl._io.pictures import write_gif
-    from pfl.multi_agent.parallel import SharedLake
 
     out = out or (Path("demo.gif") if force else unused_path(Path("demo.gif")))
     check_free(out, force)
     if out.suffix.lower() != ".gif":
         raise ValueError(f"--out must end in .gif, got {out}")
     layers = named_layers(layer)  # first, so that a map may use their letters
-    settings = _settings(common.lake_settings(pairs, config, map_file), bool(layers) or agents > 1)
-    max_cycles = settings.pop("max_episode_steps", TIME_LIMIT)
-    env = under(layers, _stack(settings))
-    game = SharedLake(agents, max_cycles, stack=env) if agents > 1 else _Alone(env, max_cycles)
-    moments = _play(game, episodes, seed)
+    if policy is None:
+        given = common.lake_settings(pairs, config, map_file)
+        moments = _expert(given, layers, agents, episodes, seed)
+    elif agents > 1:
+        raise ValueError("--policy plays with the agents that it was trained for; drop --agents")
+    else:
+        moments = _trained(policy, changes_of(pairs, config, map_file), layers, episodes, seed)
     frames = [next(moments)]
     frames += islice(moments, max(0, _MAX_GIF_PIXELS // (to_rgb(frames[0][0]).size // 3) - 1))
     if sum(1 for _ in moments):  # the rest is played for its printed results
         common.complain("warning", f"the GIF holds only the first {len(frames)} frames")
     write_gif(out, ((to_rgb(scene), duration) for scene, duration in frames))
     console.print(f"Wrote {out}")
+
+
+def _expert(
+    given: dict[str, Any], layers: list[Any], agents: int, count: int, seed: int
+) -> Moments:
+    from pfl.multi_agent.parallel import SharedLake
+
+    settings = _settings(given, bool(layers) or agents > 1)
+    limit = checks.integer("max_episode_steps", settings.pop("max_episode_steps", TIME_LIMIT), 1)
+    env = under(layers, _stack(settings))
+    if agents > 1:
+        game: Any = SharedLake(agents, limit, stack=env)
+        return _play(game, lambda _: lambda seen: game.expert_actions(), [None] * count, seed)
+    expert, game = Expert(env), _Alone(gym.wrappers.TimeLimit(env, limit), limit)
+    return _play(game, lambda _: lambda seen: {"agent": expert()}, [None] * count, seed)
+
+
+def _trained(folder: Path, changes: Any, layers: list[Any], count: int, seed: int) -> Moments:
+    """An episode on each of the first test lakes."""
+    run, new_player = FinishedRun.read(folder, layers).for_playing(changes, layers, seed)
+    env = run.env("test") if run.shared else _Alone(run.env("test"), run.recipe.time_limit)
+
+    def new_team(agents: list[str]) -> Team:
+        players = {agent: new_player() for agent in agents}
+        return lambda seen: {agent: players[agent](seen[agent]) for agent in env.agents}
+
+    lakes = [None if run.recipe.is_fixed else n % run.scored_maps for n in range(count)]
+    return _play(env, new_team, lakes, seed)
 
 
 def _settings(given: dict[str, Any], without_modes: bool) -> dict[str, Any]:
@@ -97,14 +134,16 @@ def _settings(given: dict[str, Any], without_modes: bool) -> dict[str, Any]:
     if without_modes or given.keys() & {*_LAYOUT, *_MODES[1:], "start_pos", "goal_pos"}:
         dropped.update(_MODES)  # they could find no room, or make too many modes
     if given.get("terrain", "lake") != "lake":
-        dropped.update(("max_border", "tree_prob", "start_pos_prob", "hole_prob"))
+        dropped.update(("start_pos_prob", "hole_prob"))
         given = {"hole_prob": 0.03, **given}  # a hole can cut a passage
     if given.get("observation", "index") != "index":
         dropped.add("permute_obs")
     if "goal_reward_high" in given:
         dropped.add("goal_reward_low")
-    kept = {name: value for name, value in EVERY_FEATURE.items() if name not in dropped}
-    return common.with_short_seed(kept | given)
+    settings = {name: v for name, v in EVERY_FEATURE.items() if name not in dropped} | given
+    ours = idle_settings(settings).keys() - given.keys()
+    settings = common.in_effect({name: v for name, v in settings.items() if name not in ours})
+    return common.with_short_seed(settings)
 
 
 def _stack(settings: dict[str, Any]) -> Any:
@@ -117,52 +156,54 @@ def _stack(settings: dict[str, Any]) -> Any:
 class _Alone:
     """A single env with a shared lake's interface. So it takes layers that cannot be shared."""
 
-    def __init__(self, env: Any, max_cycles: Any) -> None:
-        self.max_cycles = checks.integer("max_episode_steps", max_cycles, 1)
-        self._env, self._expert = gym.wrappers.TimeLimit(env, self.max_cycles), Expert(env)
+    def __init__(self, env: Any, max_cycles: int) -> None:
+        self._env, self.max_cycles = env, max_cycles
         self.agents: list[str] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._env.unwrapped, name)
 
-    def reset(self, seed: int | None) -> None:
-        self._env.reset(seed=seed)
+    def reset(self, seed: int | None, options: Any) -> list[dict[str, Any]]:
         self.agents = ["agent"]
+        return [{"agent": value} for value in self._env.reset(seed=seed, options=options)]
 
-    def expert_actions(self) -> int:
-        return self._expert()
+    def step(self, actions: dict[str, int]) -> list[dict[str, Any]]:
+        seen, reward, terminated, truncated, info = self._env.step(actions["agent"])
+        self.agents = [] if terminated or truncated else self.agents
+        if "episode_over" in info:  # a trial terminates even if its last episode ran out of time
+            terminated = terminated and self.lake.tables.terminal[0, self.s]
+        return [{"agent": value} for value in (seen, reward, terminated, truncated, info)]
 
-    def step(self, action: int) -> list[dict[str, Any]]:
-        outcome = self._env.step(action)
-        self.agents = [] if any(outcome[2:4]) else self.agents
-        return [{"agent": value} for value in outcome]
 
-
-def _play(env: Any, episodes: int, seed: int) -> Iterator[tuple[Scene, int]]:
-    """Yields each moment with its time on screen."""
+def _play(
+    env: Any, new_team: Callable[[list[str]], Team], lakes: list[int | None], seed: int
+) -> Moments:
+    """An episode for each of `lakes`, where None leaves the choice to the env."""
     lake = None
-    for episode in range(episodes):
-        env.reset(seed=None if episode else seed)
+    for episode, number in enumerate(lakes):
+        options = None if number is None else {"map_index": number}
+        seen, _ = env.reset(None if episode else seed, options)
+        team = new_team(env.agents)
         if env.lake is not lake:
             lake = env.lake
             console.print(f"Lake {env.map_index} of map_seed={env.map_seed}")
             common.print_board(to_ansi(lake.scene()))
             best = best_chances(env.lake.tables, env.max_cycles)[0]
-            console.print(f"Best possible chance of reaching a goal, alone: {best:.1%}")
+            console.print(f"Best chance of success, alone and with full knowledge: {best:.1%}")
             yield lake.scene(), 2 * _PAUSE_MS
         returns, steps = dict.fromkeys(env.agents, 0.0), dict.fromkeys(env.agents, 0)
         terminated: dict[str, bool] = {}
         while env.agents:
             yield env.scene(), _STEP_MS
-            _, rewards, ended, _, _ = env.step(env.expert_actions())
+            seen, rewards, ended, _, _ = env.step(team(seen))
             terminated |= ended
             for agent, reward in rewards.items():
                 returns[agent] += reward
                 steps[agent] += 1
         yield (last := env.scene()), _PAUSE_MS
-        for number, agent in enumerate(returns):
+        for rank, agent in enumerate(returns):
             who = f", {agent}" if len(returns) > 1 else ""
             console.print(
-                f"Episode {episode + 1}{who}: {common.outcome(last, number, terminated[agent])} "
+                f"Episode {episode + 1}{who}: {common.outcome(last, rank, terminated[agent])} "
                 f"after {steps[agent]} steps, return {returns[agent]:.3f}"
             )

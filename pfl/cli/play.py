@@ -42,7 +42,8 @@ def play(
 ) -> None:
     """Play with the arrow keys, in a window if there is a screen."""
     layers = named_layers(layer)  # first, so that a map may use their letters
-    settings = common.with_short_seed(common.lake_settings(pairs, config, map_file))
+    settings = common.in_effect(common.lake_settings(pairs, config, map_file))
+    settings = common.with_short_seed(settings)
     env = under(layers, make_preset(**settings))
     env.reset(seed=seed)
     if not terminal and has_screen(pygame := load_pygame()):

@@ -20,6 +20,8 @@ def print_score(score: Score, label: str) -> None:
         if f"{prefix}success" in score:
             returns = score.get(f"{prefix}returns", score.get(f"{prefix}return"))
             _print_line(name, score[f"{prefix}success"], returns)
+    if by_episode := score.get("by_episode"):
+        console.print(f"  {label}, by episode: {', '.join(f'{won:.1%}' for won in by_episode)}")
     if reason := score.get("not_held_out_as"):
         console.print(f"This score is not held out, as {reason}.")
     _print_solved(score, players)
@@ -57,6 +59,10 @@ def _where(score: Score) -> str:
     return f"{score['lakes']} {'unseen' if score.get('held_out') else 'test'} lakes"
 
 
+def _some(score: Score, lakes: int) -> str:
+    return "the fixed map" if _where(score) == "the fixed map" else f"{lakes} of them"
+
+
 def _print_line(name: str, success: float, returns: float | None) -> None:
     paid = "" if returns is None else f", return {returns:.3f}"
     console.print(f"  {name:<24} success {success:6.1%}{paid}")
@@ -65,8 +71,7 @@ def _print_line(name: str, success: float, returns: float | None) -> None:
 def _print_solved(score: Score, players: Mapping[str, str]) -> None:
     """A shared lake's exact figures."""
     if lakes := score.get("solved_lakes"):
-        is_fixed = _where(score) == "the fixed map"
-        console.print(f"On {'the fixed map' if is_fixed else f'{lakes} of them'} (exact):")
+        console.print(f"On {_some(score, lakes)} (exact):")
         for label, prefix in players.items():
             earned, gain = score[f"{prefix}exact_returns"], score[f"{prefix}exploitability"]
             if earned is not None:

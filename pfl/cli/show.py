@@ -50,7 +50,8 @@ def show(
     if values and suffix not in _PICTURES:
         raise ValueError("--values draws on a picture; add --out values.png")
     layers = named_layers(layer)  # first, so that a map may use their letters
-    settings = common.with_short_seed(common.lake_settings(pairs, config, map_file))
+    settings = common.in_effect(common.lake_settings(pairs, config, map_file))
+    settings = common.with_short_seed(settings)
     fixed = settings.get("fixed_map") is not None
     if fixed and (count > 1 or index):
         raise ValueError("a fixed map is a single lake; leave out --count and --index")

@@ -38,6 +38,12 @@ PolicyOption = Annotated[
 ]
 
 
+TrialOption = Annotated[
+    int | None,
+    typer.Option(min=1, help="Episodes on one lake that count as one, with memory kept (RL²)."),
+]
+
+
 def _shared_option(text: str) -> Any:
     return typer.Option(help=text, rich_help_panel="Shared lake")
 
@@ -62,6 +68,7 @@ def train(
     curriculum: Annotated[
         str, typer.Option(help="Which lakes to train on: uniform, learnability or regret.")
     ] = "uniform",
+    trial_episodes: TrialOption = None,
     agents: AgentsOption = None,
     collisions: CollisionsOption = None,
     goals: GoalsOption = None,
@@ -85,6 +92,7 @@ def train(
         hyperparameters=hyperparameters(hyper),
         policy=with_own_code(policy),
         curriculum=curriculum,
+        trial_episodes=trial_episodes,
         shared=game_rules(agents, collisions=collisions, goals=goals, rewards=rewards),
     )
     print_score(score, algorithm.upper())

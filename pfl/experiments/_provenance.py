@@ -10,6 +10,7 @@ from typing import Any
 
 from pfl._io.atomic import write_json
 from pfl._io.fingerprint import Fingerprint, check_unchanged
+from pfl._io.migrations.experiments import TOOK_IDLE_SETTINGS
 from pfl._io.runs import MANIFEST, read_versioned, run_folder
 
 
@@ -41,6 +42,13 @@ def claimed(
             else:  # stopped before its first result, so the old code made nothing
                 write_json(folder / MANIFEST, {**record, **notes, "version": form[1]})
         yield
+
+
+def refuse_idle(idle: Mapping[str, str], folder: Path, form: tuple[str, int]) -> None:
+    """Refuses settings without effect, unless the folder was begun with them and must open."""
+    record = read_versioned(folder / MANIFEST, *form) if (folder / MANIFEST).is_file() else {}
+    if idle and not record.get(TOOK_IDLE_SETTINGS):
+        raise ValueError(next(iter(idle.values())))
 
 
 def check_provenance(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:

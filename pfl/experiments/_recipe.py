@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,17 +16,27 @@ from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.generate.split import terrain_digests
 from pfl.core.idle import CORE_NEEDS, defaults, idle
+from pfl.core.limits import MAX_TRIAL_EPISODES
 from pfl.core.model.grid import Array
 from pfl.core.stack.layer import Layer, arguments_of
 from pfl.core.world import World
 from pfl.core.wrapped import world_of
 from pfl.experiments._described import callables_in, described
-from pfl.preset import LAKE_ENV_ID, TIME_LIMIT, make_preset
-from pfl.wrappers import EgocentricObservation, FogOfWar, PixelObservation, RegenerateOnReset
+from pfl.preset import LAKE_ENV_ID, TIME_LIMIT, idle_settings, make_preset
+from pfl.wrappers import (
+    EgocentricObservation,
+    FogOfWar,
+    PixelObservation,
+    RegenerateOnReset,
+    Trials,
+)
 
 LakeSource = Mapping[str, Any] | gym.Env[Any, Any] | None  # the preset's arguments, or a stack
 AddLayer = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]  # a layer class, or a partial of one
-_SHAPING_HOOKS = ("draw_terrain", "place", "dynamics", "next_mode", "move_reward")
+_SHAPING_HOOKS = (
+    *("draw_terrain", "place", "dynamics", "next_mode"),
+    *("move_reward", "move_ends", "event_chances"),
+)
 _SMALLEST_PICTURE = 36  # the side that the convolutions of CnnPolicy need
 # A family has lakes to hold out if so many of its first lakes show so many terrains.
 _SAMPLED_LAKES, _ENOUGH_TERRAINS = 2000, 200
@@ -38,6 +48,7 @@ class Recipe:
     layers: tuple[tuple[type[Layer], Mapping[str, Any]], ...]
     time_limit: int
     gamma: float
+    trial_episodes: int | None = None
 
     @classmethod
     def of(cls, source: LakeSource, layers: Iterable[AddLayer] = ()) -> Recipe:
@@ -46,7 +57,8 @@ class Recipe:
         world = world_of(env)
         arguments = world.settings | {"map_seed": world.settings["map_seed"] or 0}
         own = tuple((type(layer), arguments_of(layer)) for layer in world.layers)
-        recipe = cls(arguments, own, world.time_limit or TIME_LIMIT, world.gamma)
+        limit = world.time_limit or TIME_LIMIT
+        recipe = cls(arguments, own, limit, world.gamma, world.trial_episodes)
         for add in layers:
             recipe = recipe.plus(add)
         return recipe
@@ -54,11 +66,7 @@ class Recipe:
     @classmethod
     def for_learning(cls, source: LakeSource, layers: Iterable[AddLayer] = ()) -> Recipe:
         """Adds what generalising needs, unless the source has decided it."""
-        given = dict(source) if isinstance(source, Mapping) else {}
-        if given.get("observe_fog") or "view_radius" in given:
-            given.setdefault("observation", "egocentric")
-        if given.keys() & {"num_maps", "first_map", "maps"}:
-            given.setdefault("regenerate_on_reset", True)
+        given = _for_learning(source)
         recipe = cls.of(given or source, layers)
         if recipe.core["split"] is not None:
             checks.refuse("split", recipe.core["split"], "unset: training uses both sides itself")
@@ -81,7 +89,8 @@ class Recipe:
             )
         own = tuple((kinds[name], arguments) for name, arguments in record["layers"].items())
         bare = cls.of(LakeEnv(**record["core"]))
-        return replace(bare, layers=own, time_limit=record["time_limit"])
+        recipe = replace(bare, layers=own, time_limit=record["time_limit"])
+        return recipe.in_trials(record.get("trial_episodes"))
 
     @cached_property
     def terrain_count(self) -> int:
@@ -166,10 +175,18 @@ class Recipe:
         env.unwrapped.world = env.unwrapped.world.with_gamma(self.gamma)
         for kind, arguments in self.layers:
             env = kind(env, **arguments)
-        return env
+        return Trials(env, self.trial_episodes) if self.trial_episodes else env
 
     def plus(self, add: AddLayer) -> Recipe:
-        return Recipe.of(add(self.build()))
+        single = replace(self, trial_episodes=None)  # no layer can wrap a trial
+        return Recipe.of(add(single.build())).in_trials(self.trial_episodes)
+
+    def in_trials(self, episodes: int | None) -> Recipe:
+        """With so many episodes to a trial. None leaves it as it is."""
+        if episodes is None:
+            return self
+        episodes = checks.integer("trial_episodes", episodes, 1, MAX_TRIAL_EPISODES)
+        return replace(self, trial_episodes=episodes)
 
     def with_all_lakes(self) -> Recipe:
         """Without the choice of some lakes for training."""
@@ -200,9 +217,8 @@ class Recipe:
         """With the defaults of the core's settings that have no effect, as under a terrain."""
         with warnings.catch_warnings(action="ignore"):
             unused = idle(CORE_NEEDS, self.core, LakeEnv.__init__, world_of(self.build()))
-        return replace(
-            self, core={**self.core, **{k: defaults(LakeEnv.__init__)[k] for k in unused}}
-        )
+        usual = defaults(LakeEnv.__init__)
+        return replace(self, core={**self.core, **{name: usual[name] for name in unused}})
 
     def without_unseen_fog(self) -> Recipe:
         """Fog that no observation reads shows only in pictures."""
@@ -225,7 +241,28 @@ class Recipe:
 
     def record(self) -> dict[str, Any]:
         layers = {kind.name: described(arguments) for kind, arguments in self.layers}
-        return {"core": self.core, "layers": layers, "time_limit": self.time_limit}
+        trial = {"trial_episodes": self.trial_episodes} if self.trial_episodes else {}
+        return {"core": self.core, "layers": layers, "time_limit": self.time_limit, **trial}
+
+
+def idle_for_learning(source: LakeSource, layers: Sequence[AddLayer]) -> dict[str, str]:
+    """A message for each of the preset's arguments that would have no effect on a learner."""
+    given = _for_learning(source)
+    messages = idle_settings(given)
+    # The preset counts it as used, since pictures show it. So may a user's layer.
+    if (radius := given.get("fog_radius")) and not (given.get("observe_fog") or layers):
+        messages.setdefault("fog_radius", f"fog_radius={radius} has no effect without observe_fog")
+    return messages
+
+
+def _for_learning(source: LakeSource) -> dict[str, Any]:
+    """The preset's arguments, with those that they imply."""
+    given = dict(source) if isinstance(source, Mapping) else {}
+    if given.get("observe_fog") or "view_radius" in given:
+        given.setdefault("observation", "egocentric")
+    if given.keys() & {"num_maps", "first_map", "maps"}:
+        given.setdefault("regenerate_on_reset", True)
+    return given
 
 
 def layer_name(add: AddLayer) -> str | None:

@@ -48,6 +48,19 @@ def test_one_episode_has_no_standard_error():
     assert error == pytest.approx((0.25 / 2 / 400) ** 0.5, rel=0.15)
 
 
+def test_a_count_starts_at_the_first_map_and_fog_lasts_as_in_the_env():
+    def fogged(seen):
+        views.append(int((seen == ord("?")).sum()))
+        return 0
+
+    lake = {"map_seed": 0, "regenerate_on_reset": 3, "num_maps": 1, "first_map": 500}
+    env, views = parallel_env(1, 1, **lake, observation="window", observe_fog=True), []
+    evaluate_shared(fogged, env, 1, solve=0)
+    assert env.map_index == 500
+    assert views[0] > views[-1]
+    assert len(views) == 3
+
+
 def test_lakes_that_are_too_large_are_left_out(monkeypatch):
     score = evaluate_shared("random", parallel_env(16, **GAME), 2)
     assert score["solved_lakes"] == 0

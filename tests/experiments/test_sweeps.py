@@ -8,11 +8,12 @@ from typer.testing import CliRunner
 
 pytest.importorskip("matplotlib")
 import pfl
+from examples.all_coins import AllCoins
+from examples.cracking_ice import CrackingIce
 from examples.custom_layer import Wind
 from examples.q_learning import q_learning
 from pfl.cli import app
 from pfl.oracle import evaluate
-from pfl.wrappers import ThinIce
 from tests.experiments.studies import RUNS, column, leaning, rows, study
 from tests.support import ROOT, make, stack
 
@@ -112,13 +113,6 @@ def test_what_is_idle_at_a_point_is_dropped_there(tmp_path, lake, arguments, run
 
 
 @quick
-def test_a_setting_that_is_idle_at_every_point_warns_once(tmp_path):
-    with pytest.warns(UserWarning, match="ignores tree_prob") as caught:
-        study(tmp_path, {"tree_prob": 0.2, "terrain": "maze"}, vary={"lean": [0.3, 0.4]})
-    assert len(caught) == 1
-
-
-@quick
 @pytest.mark.slow
 def test_a_hyperparameter_goes_to_the_algorithms_that_take_it(tmp_path):
     pytest.importorskip("stable_baselines3")
@@ -142,6 +136,8 @@ def test_a_hyperparameter_goes_to_the_algorithms_that_take_it(tmp_path):
         ({"vary": {"slippery_success_rate": [0.5, 0.9]}}, "no effect"),
         ({"vary": {"tree_prob": [0, 0.2]}, "lake": {"terrain": "maze"}}, "no effect"),
         ({"vary": {"fog_radius": [0, 1]}}, "no effect"),
+        ({"add": [Wind], "lake": {"tree_prob": 0.2, "terrain": "maze"}}, "tree_prob.*no effect"),
+        ({"add": [Wind], "lake": {"slippery_success_rate": 0.8}}, "success_rate.*no effect"),
         ({"vary": {"coin_count": [0, 2]}, "lake": {"fixed_map": ["SCG"], **COSTLY}}, "no effect"),
         ({"vary": {"mirror_prob": [0, 0.3]}, "remove": ["Sleighs"]}, "unknown layer"),
         ({"vary": {"lean": range(10**9)}}, "at most 10,000"),
@@ -240,18 +236,10 @@ def test_the_stateful_layers_go_in_turn_and_stay_paired(tmp_path):
 
 
 @quick
-def test_a_users_layer_may_claim_a_letter_of_a_fixed_map(tmp_path):
-    class Crevasse(pfl.Layer):
-        letters = "C"
-
-        def dynamics(self, lakes, tables):
-            tables.terminal[lakes.where("C")] = True
-
-    lake = {"fixed_map": ["SBG", "CFF"]}
-    study(tmp_path, lake, layers=[Crevasse], vary={"lean": [0.3, 0.4]})
-    layers = next(iter(settings_of(tmp_path).values()))["lake"]["layers"]
-    assert {"Crevasse", ThinIce.name} <= layers.keys()
-    assert "Coins" not in layers
+def test_layers_of_chance_and_of_success_are_features_too(tmp_path):
+    summary = study(tmp_path, {"coin_count": 1}, layers=[CrackingIce, AllCoins], remove=None)
+    names = {row["variant"].removeprefix("without ") for row in summary}
+    assert names >= {"CrackingIce", "AllCoins"}
 
 
 @quick

@@ -68,6 +68,23 @@ def test_a_finished_run_is_kept_and_bad_settings_claim_no_folder(tmp_path, no_pi
     assert not (tmp_path / "b").exists()
 
 
+@pytest.mark.parametrize("command", ["train", "ablate --vary=gamma=0,1", "show", "play", "demo"])
+@pytest.mark.parametrize(
+    "pairs", ["mirror_prob=0 slippery_success_rate=0.8", "fixed_map=[SG,HH] mirror_prob=0.5"]
+)
+def test_the_commands_refuse_a_setting_without_effect(tmp_path, monkeypatch, command, pairs):
+    monkeypatch.chdir(tmp_path)
+    arguments = [*command.split(), *(f"--set={pair}" for pair in pairs.split())]
+    with pytest.raises(ValueError, match=f"{pairs.split()[1]} has no effect"):
+        CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert not list(tmp_path.iterdir())
+
+
+def test_fog_that_no_observation_reads_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="fog_radius=1 has no effect.*observe_fog"):
+        train(tmp_path, {"fog_radius": 1})
+
+
 def test_the_command_with_several_agents_and_a_users_layer(tmp_path, no_pictures):
     options = "--agents 2 --rewards team --steps 512 --n-envs 2 --test-maps 5 --hyper gamma=0.5"
     layer = f"{ROOT / 'examples' / 'custom_layer.py'}:Wind(prob=0.4)"

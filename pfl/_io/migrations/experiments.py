@@ -14,6 +14,7 @@ SCORING = Format("pfl-scoring", 1)  # the settings of a later score
 STUDY = Format("pfl-ablate", 3)
 STUDY_SUMMARY = Format("pfl-ablation-summary", 3)
 
+TOOK_IDLE_SETTINGS = "took_idle_settings"  # an entry of manifests from before they were refused
 _OLD_SPLIT = "its training and test lakes were told apart by another rule"
 _FIRST_PPO = {
     "hyperparameters": {
@@ -39,7 +40,7 @@ def _run_from_2(record: Record, path: Path) -> Record:
     if curriculum := settings.get("curriculum"):
         settings = settings | {"curriculum": curriculum | {"score": "regret"}}
     defaults = _DEFAULTS[record.get("defaults", 1)]
-    return record | {"settings": settings, "defaults": defaults} | _unless_fixed(settings)
+    return record | {"settings": settings, "defaults": defaults} | _marks(settings)
 
 
 @STUDY.step_from(1)
@@ -56,7 +57,7 @@ def _study_from_2(record: Record, path: Path) -> Record:
     if edition == 1:
         steps = {"steps": _FIRST_STUDY_STEPS}
         defaults = {a: defaults.get(a, {}) | steps for a in ("ppo", "recurrent-ppo", "a2c", "dqn")}
-    record = record | {"defaults": defaults} | _unless_fixed(record["settings"])
+    record = record | {"defaults": defaults} | _marks(record["settings"])
     # Its test lakes cannot be made again, to see which of them are paired.
     return record | ({"paired": _paired(path.parent)} if CANNOT_GO_ON in record else {})
 
@@ -80,9 +81,10 @@ def _summary_from_2(record: Record, path: Path) -> Record:
     return record | {"folders": folders}
 
 
-def _unless_fixed(settings: Record) -> Record:
+def _marks(settings: Record) -> Record:
     """Generated lakes, mazes among them, all came through the split."""
-    return {} if settings["lake"]["core"]["fixed_map"] else {CANNOT_GO_ON: _OLD_SPLIT}
+    is_fixed = settings["lake"]["core"]["fixed_map"]
+    return {TOOK_IDLE_SETTINGS: True} | ({} if is_fixed else {CANNOT_GO_ON: _OLD_SPLIT})
 
 
 def _paired(study: Path) -> dict[str, list[bool]]:

@@ -21,16 +21,18 @@ from pfl._io.runs import MANIFEST, check_can_go_on, claim_folder, read_versioned
 from pfl.core import checks
 from pfl.core.limits import MAX_STUDY_RUNS
 from pfl.core.model.grid import Array
+from pfl.experiments._provenance import refuse_idle
 from pfl.experiments._recipe import AddLayer, LakeSource
 from pfl.experiments.study._comparison import Outcome, pairing, summary_of
 from pfl.experiments.study._report import write_report
 from pfl.experiments.study._runs import StudyRuns
-from pfl.experiments.study._variants import Design, Sweep, Variant, variants_of
+from pfl.experiments.study._variants import Design, Sweep, Variant, planned, variants_of
 from pfl.experiments.study._workers import BACKENDS, scratch_folder
 from pfl.experiments.train._algorithms import defaults_for
 from pfl.experiments.train._run import Run
 from pfl.experiments.train._train import check, perform
 from pfl.experiments.train._training import Learner, with_policy
+from pfl.preset import setting_names
 
 
 def ablate(
@@ -53,6 +55,7 @@ def ablate(
     backend: str = "joblib",
     workers: int | None = None,
     progress: bool = True,
+    trial_episodes: int | None = None,
 ) -> list[dict[str, Any]]:
     """Trains each variant with seeds 0, 1, ..., and returns a row that compares it with the first.
 
@@ -65,7 +68,8 @@ def ablate(
             varied, every layer that changes the lake or hides a part of it from the agent.
         add: Layers to put in, in turn: classes, or partials with their arguments.
         vary: Values to try, by the name of a preset argument, a layer's argument ("Wind.prob"),
-            a hyperparameter, a rule of the shared lake, or `steps`. Several names give a grid.
+            a hyperparameter, a rule of the shared lake, `steps` or `trial_episodes`. Several
+            names give a grid.
         seeds: Runs per variant. An interval takes two or more.
         learner: In place of SB3, `learner(make_env, seed, steps, **hyperparameters)`, which
             returns a policy that `pfl.oracle.evaluate` takes. `make_env()` gives a training env.
@@ -88,8 +92,10 @@ def ablate(
         "defaults": defaults,
         "learner": learner,
     }
-    design = Design(lake, tuple(layers), training, shared)
-    variants = variants_of(design, vary, remove, add, seeds)
+    design = Design(lake, tuple(layers), training, shared, trial_episodes)
+    points, remove, add = planned(design, vary, remove, add, seeds)
+    refuse_idle(idle := design.idle_everywhere(points), out, STUDY)
+    variants = variants_of(replace(design, kept=frozenset(idle)), points, remove, add)
     for variant in variants:
         check(variant.run)
     notes = {variant.name: variant.run.notes() for variant in variants}  # before any code has run
@@ -142,7 +148,8 @@ def _identity(design: Design, first: Run) -> dict[str, Any]:
     """The settings that every command in a study's folder shares: all but what may grow."""
     try:
         # One budget for all, since some defaults follow it.
-        unvaried = replace(design, training={**design.training, "steps": None})
+        training = {**design.training, "steps": None}
+        unvaried = replace(design, training=training, kept=frozenset(setting_names()))
         with warnings.catch_warnings(action="ignore"):  # of settings that only a sweep puts to use
             settings = unvaried.run({}).record()
     except ValueError:  # the fixed settings make sense only with the varied ones

@@ -54,9 +54,9 @@ class Outcome:
     def curves(self, file: str) -> list[Rows]:
         return [read_numbers(folder / file) for folder in self.folders if (folder / file).exists()]
 
-    def summary(self, first: "Outcome", optional: Sequence[str]) -> dict[str, Any]:
+    def summary(self, first: "Outcome") -> dict[str, Any]:
         figures = {name: table.mean() for name, table in self.scores.items()}
-        figures |= {name: self.per_seed(name).mean() for name in optional}
+        figures |= {name: self.per_seed(name).mean() for name in _OPTIONAL if name in self.means[0]}
         for measure, prefix in MEASURES.items():
             differences = self._change(first, measure)
             mean, margin = differences.mean(), margin_of(differences)
@@ -78,6 +78,8 @@ class Outcome:
             "seeds": len(self.folders),
             **{name: self.means[0].get(name) for name in ("method", "held_out", "best_name")},
         }
+        if "by_episode" in self.means[0]:
+            facts["by_episode"] = self.per_seed("by_episode").mean(axis=0).tolist()
         return self._labelled({name: _known(value) for name, value in figures.items()} | facts)
 
     def rows(self) -> Iterator[dict[str, Any]]:
@@ -104,8 +106,9 @@ class Outcome:
 
 def summary_of(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
     """A row for each, all with the same entries."""
-    optional = [name for name in _OPTIONAL if any(name in o.means[0] for o in outcomes)]
-    return [outcome.summary(outcomes[0], optional) for outcome in outcomes]
+    rows = [outcome.summary(outcomes[0]) for outcome in outcomes]
+    names = dict.fromkeys(name for row in rows for name in row)
+    return [{name: row.get(name) for name in names} for row in rows]
 
 
 def pairing(variants: Sequence[Variant]) -> list[Array]:

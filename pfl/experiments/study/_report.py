@@ -13,9 +13,10 @@ from pfl._io.tables import Rows, write_csv, write_latex, write_markdown
 from pfl.experiments.study._comparison import Outcome
 from pfl.experiments.study._plots import plot_curves, plot_differences, plot_sweep
 from pfl.experiments.study._table import for_a_paper
+from pfl.experiments.train._pictures import plot_by_episode
 
 _TABLES = ("results.csv", "summary.csv", "summary.md", "summary.tex")
-_FIGURES = ("differences", "curves", "sweep")
+_FIGURES = ("differences", "curves", "sweep", "by_episode")
 _PICTURES = tuple(f"{name}.{ending}" for name in _FIGURES for ending in ("png", "pdf"))
 
 
@@ -57,6 +58,8 @@ def _draw(out: Path, outcomes: Sequence[Outcome], summary: Rows) -> None:
         plot_curves(out / "curves.png", outcomes)
     if outcomes[0].variant.values:
         plot_sweep(out / "sweep.png", outcomes)
+    if curves := {row["variant"]: row["by_episode"] for row in summary if row.get("by_episode")}:
+        plot_by_episode(out / "by_episode.png", curves)
 
 
 def _set_aside(out: Path) -> None:

@@ -21,7 +21,7 @@ class StudyRuns:
         self._study, self._root = study, study / "runs"
         finished = sorted(path.parent for path in self._root.glob(f"*/{_DONE}"))
         self._records = {f.name: read_versioned(f / MANIFEST, *RUN) for f in finished}
-        self._names = {_key(record["settings"]): name for name, record in self._records.items()}
+        self._names = {key_of(record["settings"]): name for name, record in self._records.items()}
         self._taken = {name.casefold() for name in self._records}
 
     def check_code(self, variants_notes: Iterable[Mapping[str, Any]]) -> None:
@@ -36,7 +36,7 @@ class StudyRuns:
 
     def folder_of(self, run: Run, variant: str) -> Path:
         """That of the finished run with these settings, or else one that no other run has."""
-        key = _key(as_recorded(run.record()))
+        key = key_of(as_recorded(run.record()))
         if key not in self._names:
             stem = f"{folder_name(variant)}-seed{run.seed}"
             steps = self._records.get(stem, {}).get("settings", {}).get("steps")
@@ -60,7 +60,7 @@ def folder_name(text: str) -> str:
     return re.sub(r"[^\w.=+]", "-", text.replace(", ", "_"))[:60]
 
 
-def _key(settings: Mapping[str, Any]) -> str:
+def key_of(settings: Mapping[str, Any]) -> str:
     """Equal for settings that a folder takes as the same: None is as unset, and 1.0 is 1."""
 
     def plain(value: Any) -> Any:

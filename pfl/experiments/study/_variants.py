@@ -3,9 +3,8 @@
 import itertools
 import json
 import math
-import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,23 +15,14 @@ from pfl._io.runs import as_recorded
 from pfl.core import checks
 from pfl.core.limits import MAX_STUDY_ROWS, MAX_STUDY_RUNS, MAX_TEST_MAPS
 from pfl.experiments._described import described
-from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
+from pfl.experiments._recipe import AddLayer, LakeSource, Recipe, idle_for_learning
+from pfl.experiments.study._runs import key_of
 from pfl.experiments.train._run import Run, rule_names
 from pfl.experiments.train._training import Training, hyperparameter_names, takes_any_name
 from pfl.preset import setting_names
 
 Sweep = Mapping[str, Iterable[Any]]
 _TRAINING = ("steps", "n_envs", "algorithm")
-# The preset refuses settings without effect, so these go at a point where their feature is off.
-_DEPENDANTS = {
-    ("coin_count", 0): ("coin_reward",),
-    ("fog_of_war", False): ("fog_radius", "observe_fog"),
-    ("maps", None): ("map_weights",),
-    ("observation", "index"): ("view_radius", "observe_fog"),
-    ("observation", "grid"): ("view_radius",),
-    ("observation", "pixels"): ("view_radius",),
-    ("regenerate_on_reset", False): ("num_maps", "first_map", "maps", "map_weights"),
-}
 
 
 @dataclass(frozen=True)
@@ -51,6 +41,15 @@ class Design:
     layers: tuple[AddLayer, ...]
     training: Mapping[str, Any]  # arguments of `Training.checked`
     shared: Mapping[str, Any] | None
+    trial_episodes: int | None
+    kept: frozenset[str] = frozenset()  # settings that stay even at a point where they are idle
+
+    def idle_everywhere(self, points: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+        """Messages by name. A setting may well be idle at some points, as a slip rate is."""
+        idle = self._idle_at(points[0])
+        for point in points[1:]:
+            idle = idle and {name: idle[name] for name in self._idle_at(point) if name in idle}
+        return idle
 
     def names_at(self, point: Mapping[str, Any]) -> set[str]:
         """The layers that one point of a sweep has, and all that it could vary."""
@@ -58,8 +57,7 @@ class Design:
         return {*recipe.names, *itertools.chain(*self._known(point, recipe).values())}
 
     def is_fixed_at(self, point: Mapping[str, Any]) -> bool:
-        with warnings.catch_warnings(action="ignore"):
-            return self._recipe(point).is_fixed
+        return self._recipe(point).is_fixed
 
     def run(self, point: Mapping[str, Any], absent: Collection[str] = ()) -> Run:
         """The run of seed 0, at one point of a sweep. It leaves out the settings in `absent`."""
@@ -75,6 +73,7 @@ class Design:
         for name, value in parts["layer"].items():
             layer, argument = _layer_argument(recipe, name)
             recipe = recipe.changing(layer, **{argument: value})
+        recipe = recipe.in_trials(parts["trial"].get("trial_episodes", self.trial_episodes))
         fixed = {k: v for k, v in self.training["hyperparameters"].items() if k not in absent}
         hyperparameters = {**fixed, **parts["hyperparameters"]}
         arguments = {**self.training, **parts["training"], "hyperparameters": hyperparameters}
@@ -85,14 +84,19 @@ class Design:
         is_built = isinstance(self.lake, gym.Env)
         return [*(Recipe.of(self.lake).core if is_built else setting_names()), "max_episode_steps"]
 
+    def _varied(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: point[name] for name in self._settings() if name in point}
+
+    def _idle_at(self, point: Mapping[str, Any]) -> dict[str, str]:
+        if isinstance(self.lake, gym.Env):
+            return {}
+        return idle_for_learning({**(self.lake or {}), **self._varied(point)}, self.layers)
+
     def _recipe(self, point: Mapping[str, Any]) -> Recipe:
-        varied = {name: point[name] for name in self._settings() if name in point}
+        varied = self._varied(point)
         if not isinstance(self.lake, gym.Env):
-            settings = {**(self.lake or {}), **varied}
-            for (switch, off), dependants in _DEPENDANTS.items():
-                by_the_map = switch == "coin_count" and settings.get("fixed_map") is not None
-                if switch in varied and described(varied[switch]) == off and not by_the_map:
-                    settings = {k: v for k, v in settings.items() if k not in dependants}
+            idle = self._idle_at(point).keys() - self.kept
+            settings = {k: v for k, v in {**(self.lake or {}), **varied}.items() if k not in idle}
             return Recipe.for_learning(settings, self.layers)
         recipe = Recipe.for_learning(self.lake, self.layers)
         core = {**recipe.core, **varied}
@@ -107,6 +111,7 @@ class Design:
         dotted = recipe.layer_arguments()
         return {
             "lake": self._settings(),
+            "trial": ["trial_episodes"],
             "training": _TRAINING[:1] if learner else _TRAINING,
             "hyperparameters": hyperparameter_names(algorithm, learner),
             "game": [*rule_names(), "agents"],
@@ -129,30 +134,31 @@ class Design:
         raise ValueError(checks.unknown_name("setting to vary", name, every))
 
 
-def variants_of(
+def planned(
     design: Design,
     vary: Sweep | None,
     remove: Iterable[str] | None,
     add: Iterable[AddLayer],
     seeds: int,
-) -> list[Variant]:
-    """The first is the one that the others are compared with."""
+) -> tuple[list[dict[str, Any]], list[str], list[AddLayer]]:
+    """The points of the sweep, and the layers to remove and to add, unless they are too many."""
     if remove is None:
         remove = [] if (add := list(add)) or vary else design.run({}).recipe.features()
     remove, add = list(dict.fromkeys([remove] if isinstance(remove, str) else remove)), list(add)
     points = points_of(vary, runs_each := seeds * (1 + len(remove) + len(add)))
     lakes = 1 if design.is_fixed_at(points[0]) else design.training["test_maps"]
     check_size(len(points) * runs_each, checks.integer("test_maps", lakes, 1, MAX_TEST_MAPS))
-    with warnings.catch_warnings(action="ignore"):
-        names = [design.names_at(point) for point in points]
-    anywhere, variants, complaints = set().union(*names), [], []
+    return points, remove, add
+
+
+def variants_of(
+    design: Design, points: list[dict[str, Any]], remove: list[str], add: list[AddLayer]
+) -> list[Variant]:
+    """The first is the one that the others are compared with."""
+    names = [design.names_at(point) for point in points]
+    anywhere, variants = set().union(*names), []
     for point, own in zip(points, names, strict=True):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            variants += _variants_at(design, point, anywhere - own, remove, add)
-        complaints.append({str(warning.message) for warning in caught})
-    if all(complaints):  # a setting may well be idle at some of the points
-        for message in sorted(set().union(*complaints)):
-            warnings.warn(message, stacklevel=3)
+        variants += _variants_at(design, point, anywhere - own, remove, add)
     if len(variants) == 1:
         raise ValueError(
             "there is nothing to ablate: turn a feature on, such as mirror_prob=0.3, add a layer, "
@@ -235,7 +241,7 @@ def _layer_argument(recipe: Recipe, name: str) -> tuple[str, str]:
 def _check_effects(sweep: Iterable[str], variants: list[Variant]) -> None:
     """In a grid a setting may be idle at some points, as a slip rate is without mirrors."""
     runs = (replace(v.run, recipe=v.run.recipe.without_unseen_fog()) for v in variants)
-    records = [json.dumps(as_recorded(run.record())) for run in runs]
+    records = [key_of(as_recorded(run.record())) for run in runs]
     for name in sweep:
         outcomes: dict[str, set[str]] = {}
         for variant, record in zip(variants, records, strict=True):

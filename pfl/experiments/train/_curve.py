@@ -15,10 +15,10 @@ class Curve:
         self, budget: int, report: Callable[[int, str], None], points: list[dict[str, Any]]
     ) -> None:
         self.points, self._report, self._stride = points, report, budget / _POINTS
-        self._episodes: list[tuple[float, bool]] = []
+        self._episodes: list[tuple[float, float]] = []
         self._last = points[-1]["steps"] if points else 0
 
-    def add(self, episode_return: float, won: bool) -> None:
+    def add(self, episode_return: float, won: float) -> None:
         self._episodes.append((episode_return, won))
 
     def reach(self, steps: int) -> None:

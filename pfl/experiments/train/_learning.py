@@ -1,13 +1,11 @@
 """SB3's training loop, with a learning curve and checkpoints."""
 
 import io
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
@@ -15,6 +13,7 @@ from pfl import sb3
 from pfl._io.atomic import replacing
 from pfl.core import checks
 from pfl.core.limits import MAX_ROLLOUT_VALUES
+from pfl.core.model.observations import values_in
 from pfl.experiments._described import described
 from pfl.experiments.train._algorithms import ALGORITHMS, policy_for
 from pfl.experiments.train._curriculum import callback_for
@@ -111,9 +110,7 @@ def _training_envs(run: Run) -> Any:
 
 def _fitted(arguments: dict[str, Any], envs: Any) -> dict[str, Any]:
     """Shrinks a replay buffer that large observations would make too big. A rollout is refused."""
-    space = envs.observation_space
-    parts = space.values() if isinstance(space, gym.spaces.Dict) else [space]
-    values = sum(math.prod(part.shape or ()) for part in parts)
+    values = values_in(envs.observation_space)
     if "buffer_size" in arguments:
         most = max(envs.num_envs, _MAX_BUFFER_VALUES // values)
         return {**arguments, "buffer_size": min(arguments["buffer_size"], most)}

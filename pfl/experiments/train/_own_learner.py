@@ -6,8 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pfl._io.atomic import replacing
-from pfl.core.model.grid import GOAL
 from pfl.experiments.train._curve import Curve
 from pfl.experiments.train._run import Run
 from pfl.experiments.train._seeds import stream
@@ -82,7 +83,7 @@ class _EnvMaker:
 
 class _Watcher:
     def __init__(self, env: Any, maker: _EnvMaker) -> None:
-        self._step, self._reset, self._core = env.step, env.reset, env.unwrapped
+        self._env, self._step, self._reset = env, env.step, env.reset
         self._maker, self._return = maker, 0.0
 
     def reset(self, **arguments: Any) -> Any:
@@ -94,7 +95,7 @@ class _Watcher:
         self._return += reward
         self._maker.steps += 1
         if terminated or truncated:
-            won = self._core.lake.tables.tiles[0, self._core.s] == GOAL
+            won = np.mean(getattr(self._env, "wins", self._env.unwrapped.won))  # of a trial
             self._maker.curve.add(self._return, won)
             self._maker.curve.reach(self._maker.steps)
         return result

@@ -1,12 +1,13 @@
 """The pictures of one run."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pfl._io.figures import BLUE, GREY, ORANGE, new_figure, plain, save_figure
+from pfl._io.figures import BLUE, GREEN, GREY, ORANGE, new_figure, plain, save_figure
 from pfl._io.tables import Rows
 from pfl.core.model.grid import Array
 from pfl.core.wrapped import core_of
@@ -36,6 +37,18 @@ def plot_curve(path: Path, curve: Rows, tests: Rows, title: str, score: Mapping[
     save_figure(figure, path)
 
 
+def plot_by_episode(path: Path, curves: Mapping[str, Any]) -> None:
+    """`curves` hold the success in each episode of a trial, by a label."""
+    figure = new_figure(6.4, 3.8)
+    axes = figure.subplots()
+    for label, success in curves.items():
+        axes.plot(np.arange(len(success)) + 1, 100 * np.array(success), "o-", label=plain(label))
+    axes.set(xlabel="episode of the trial", ylabel="success (%)", ylim=(0, 104))
+    axes.locator_params("x", integer=True, min_n_ticks=1)
+    axes.legend(frameon=False)
+    save_figure(figure, path)
+
+
 def draw_worst(path: Path, policy: Any, env: Any, lakes: Rows, exact: bool) -> None:
     """The lakes of highest regret, with the policy's arrows if they tell all, or an episode."""
     from PIL import Image
@@ -57,25 +70,26 @@ def draw_worst(path: Path, policy: Any, env: Any, lakes: Rows, exact: bool) -> N
 
 
 def _play(policy: Any, env: Any, seen: Any) -> Array:
-    """The current lake, with the way that the policy takes in one episode."""
+    """The current lake, with the way that the policy takes in an episode, or in each of a trial."""
     core, over = core_of(env), False
-    scene, tiles = core.lake.scene(((core.s, None),)), [core.tile]
+    scene, ways = core.lake.scene(((core.s, None),)), {0: [core.tile]}
     player = new_players(policy, env.observation_space, np.random.default_rng(0))()
     while not over:
-        seen, _, terminated, truncated, _ = env.step(player(seen))
-        tiles.append(core.tile)
+        seen, _, terminated, truncated, info = env.step(player(seen))
+        ways.setdefault(info.get("episode_in_trial", 0), []).append(core.tile)
         over = terminated or truncated
-    return _with_way(to_rgb(scene), scene.shape[1], tiles)
+    return _with_ways(to_rgb(scene), scene.shape[1], ways.values())
 
 
-def _with_way(frame: Array, width: int, tiles: Sequence[int]) -> Array:
+def _with_ways(frame: Array, width: int, ways: Iterable[list[int]]) -> Array:
     from PIL import Image, ImageDraw
 
     image, cell = Image.fromarray(frame), frame.shape[1] / width
-    # The way drifts across its tiles, so that a move that is made again shows again.
-    drift = np.linspace(0.3, 0.7, len(tiles))[:, None]
-    points = (np.stack(np.divmod(tiles, width)[::-1], axis=1) + drift) * cell  # (step, xy)
     pen, radius = ImageDraw.Draw(image), cell / 7
-    pen.line(points.ravel().tolist(), ORANGE, max(1, round(cell / 16)), joint="curve")
-    pen.ellipse([*(points[-1] - radius), *(points[-1] + radius)], ORANGE, "white")
+    for tiles, color in zip(ways, itertools.cycle((ORANGE, GREEN, BLUE))):
+        # A way drifts across its tiles, so that a move that is made again shows again.
+        drift = np.linspace(0.3, 0.7, len(tiles))[:, None]
+        points = (np.stack(np.divmod(tiles, width)[::-1], axis=1) + drift) * cell  # (step, xy)
+        pen.line(points.ravel().tolist(), color, max(1, round(cell / 16)), joint="curve")
+        pen.ellipse([*(points[-1] - radius), *(points[-1] + radius)], color, "white")
     return np.array(image)

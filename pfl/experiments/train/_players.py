@@ -1,12 +1,13 @@
 """Any policy as a function from one observation to one action."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from pfl.oracle import as_players
+from pfl.oracle import WithMemory, as_players
 
 Player = Callable[[Any], int]
 
@@ -14,7 +15,9 @@ Player = Callable[[Any], int]
 def new_players(
     policy: Any, space: gym.Space[Any], generator: np.random.Generator
 ) -> Callable[[], Player]:
-    """Gives a player for each episode, with nothing remembered. Its actions are sampled."""
+    """Gives a player for each episode, with a new memory. Its actions are sampled."""
+    if callable(own := policy) and not hasattr(policy, "predict"):
+        policy = WithMemory(lambda: partial(own))  # it may change as it is asked, as in any loop
     batches = as_players(policy, space, deterministic=False)
 
     def new_player() -> Player:

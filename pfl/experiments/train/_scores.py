@@ -8,8 +8,7 @@ import numpy as np
 
 from pfl._io.tables import write_csv
 from pfl.core.model.grid import Array
-from pfl.core.wrapped import world_of
-from pfl.experiments.train._pictures import draw_worst
+from pfl.experiments.train._pictures import draw_worst, plot_by_episode
 from pfl.experiments.train._run import Run
 from pfl.experiments.train._seeds import stream
 from pfl.experiments.train._shared_scores import evaluate_shared, shared_episodes
@@ -37,11 +36,12 @@ def scores_on_test_lakes(policy: Any, run: Run, out: Path) -> dict[str, Any]:
     rows = [dict(zip(columns, row, strict=True)) for row in cells]
     write_csv(out / "lakes.csv", rows)
     draw_worst(out / "worst.png", policy, env, rows, result.exact)
-    beside = {
-        "best_name": "best with full knowledge",
-        "random_success": float(chance.success.mean()),
-    }
-    return result.summary() | beside
+    scores = result.summary() | {"best_name": result.best_name}
+    scores |= {"random_success": float(chance.success.mean())}
+    if run.recipe.trial_episodes:
+        curves = {run.training.label: result.by_episode, "random play": chance.by_episode}
+        plot_by_episode(out / "by_episode.png", curves)
+    return scores
 
 
 def scores_on_training_lakes(policy: Any, run: Run) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def scores_on_training_lakes(policy: Any, run: Run) -> dict[str, Any]:
     scores, episodes = np.zeros((2, len(entries))), _episodes(run, len(entries))
     for listed, lakes in ((False, numbers), (True, blueprints)):
         if lakes:
-            env = run.env("train", listed)
+            env = run.env("train", listed or not blueprints)
             scores[:, list(lakes)] = per_lake(policy, run, env, list(lakes.values()), episodes)
     success, returns = np.average(scores, axis=1, weights=weights).tolist()
     return {"train_lakes": len(entries), "train_success": success, "train_returns": returns}
@@ -78,8 +78,6 @@ def _episodes(run: Run, lakes: int) -> int:
 
 
 def _evaluate(policy: Any, run: Run, env: Any, lakes: Sequence[int], episodes: int) -> Evaluation:
-    if world_of(env).stack.observes_hidden:  # all of a lake's episodes, as its fog lifts
-        episodes += -episodes % run.recipe.episodes_per_lake
     return evaluate(policy, env, lakes, episodes=episodes, seed=stream(run.seed, "scores"))
 
 

@@ -23,7 +23,7 @@ class ScoreAlongTheWay(BaseCallback):
         super().__init__()
         self._run, self._env, self._stride = run, run.env("test"), run.training.steps / _POINTS
         cost = max(world_of(run.stack("test")).states, run.recipe.time_limit)  # of a lake, in steps
-        cost *= 2 * (_SHARED_STEP_COST if run.shared else 1)
+        cost *= 2 * (_SHARED_STEP_COST if run.shared else run.recipe.trial_episodes or 1)
         lakes = max(_FEWEST_LAKES, int(self._stride // cost))
         self._lakes = range(min(lakes, run.scored_maps))
         self._episodes = max(1, min(lakes, run.training.test_maps) // len(self._lakes))

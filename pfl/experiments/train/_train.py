@@ -14,8 +14,8 @@ from pfl._io.progress import ProgressBar
 from pfl._io.runs import MANIFEST, check_can_go_on, read_versioned
 from pfl._io.tables import write_csv
 from pfl.core import checks
-from pfl.experiments._provenance import claimed
-from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
+from pfl.experiments._provenance import claimed, refuse_idle
+from pfl.experiments._recipe import AddLayer, LakeSource, Recipe, idle_for_learning
 from pfl.experiments.train import _own_learner
 from pfl.experiments.train._algorithms import ALGORITHMS, defaults_for
 from pfl.experiments.train._curriculum import checked_curriculum
@@ -41,6 +41,7 @@ def train(
     shared: Mapping[str, Any] | None = None,
     progress: bool = True,
     curriculum: str | Mapping[str, Any] | None = None,
+    trial_episodes: int | None = None,
 ) -> dict[str, Any]:
     """Trains on the train split, and returns the score on the test split.
 
@@ -69,11 +70,14 @@ def train(
         curriculum: "uniform" (the default), "learnability", "regret", either with "sampled-" in
             front, or some of the `score`, `size`, `replay` and `episodes` of a `RegretSampler` and
             the `every` of a `RegretCallback`. Its updates go to `curriculum.csv`.
+        trial_episodes: Plays so many episodes on a lake as one, under `pfl.wrappers.Trials`.
     """
     out, hyperparameters = Path(out), with_policy(hyperparameters, policy)
     defaults = defaults_for(out, RUN)
     training = Training.checked(algorithm, steps, n_envs, test_maps, hyperparameters, defaults)
-    run = Run(Recipe.for_learning(lake, layers), training, checks.integer("seed", seed), shared)
+    refuse_idle(idle_for_learning(lake, layers := tuple(layers)), out, RUN)
+    recipe = Recipe.for_learning(lake, layers).in_trials(trial_episodes)
+    run = Run(recipe, training, checks.integer("seed", seed), shared)
     curriculum = checked_curriculum(curriculum, run.stack("train"), training.steps)
     check(run := replace(run, curriculum=curriculum))
     with claimed(out, RUN, run.record(), run.notes()):
@@ -96,6 +100,8 @@ def check(run: Run) -> None:
     """Bad settings fail here, before a folder is claimed for them."""
     if run.curriculum and run.shared:
         raise ValueError("a curriculum needs one agent's regret, so not a shared lake")
+    if run.recipe.trial_episodes and run.shared:
+        raise ValueError("trial_episodes (Trials) is for one agent, so not for a shared lake")
     for split in ("train", "test"):
         run.env(split).reset(seed=0)
     if run.training.learner is None:
