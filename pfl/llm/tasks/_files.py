@@ -194,7 +194,7 @@ def _is_comment(cells: list[str], names: list[str]) -> bool:
 def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
     """The line and the delimiter that give the most known columns. Anything above is a title.
 
-    `csv.Sniffer` is misled by titles and decimal commas, and fails on a single column.
+    `csv.Sniffer` finds no header, and fails on a single column and on a comment among semicolons.
     """
 
     def known_columns(candidate: tuple[int, str]) -> int:
