@@ -2,6 +2,7 @@
 
 import re
 import typing
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from pfl._io import values
 from pfl._io.text import read_text
 from pfl.cli.common import console
 from pfl.core import checks
+from pfl.preset import IdleSettingWarning
 
 if TYPE_CHECKING:
     from pfl.llm import Task
@@ -62,7 +64,7 @@ SizeOption = Annotated[
 
 
 class NoRepeats(TyperCommand):
-    """Refuses an option of one value that is given twice: the last would win in silence."""
+    """Refuses what would pass in silence: an option given twice, or a setting with no effect."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         *_, order = self.make_parser(ctx).parse_args(list(args))
@@ -70,6 +72,13 @@ class NoRepeats(TyperCommand):
             if times > 1 and option.param_type_name == "option" and not option.multiple:
                 raise ValueError(f"{option.opts[0]} is given {times} times; keep one")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            with warnings.catch_warnings(action="error", category=IdleSettingWarning):
+                return super().invoke(ctx)
+        except IdleSettingWarning as idle:
+            raise ValueError(*idle.args) from None
 
 
 def check_set_once(option: str, pairs: list[str] | None, **flags: Any) -> None:

@@ -43,6 +43,9 @@ def evaluate(
     ] = None,
     max_examples: Annotated[int | None, typer.Option(help="Only the first tasks.")] = None,
     samples: Annotated[int, typer.Option(help="Episodes per task, for pass@k.")] = 1,
+    trial_episodes: Annotated[
+        int, typer.Option(help="Attempts at the lake in one conversation.")
+    ] = 1,
     concurrency: Annotated[int, typer.Option(help="Episodes under way at once.")] = 16,
     seed: Annotated[int, typer.Option(help="Seeds any agent but a server.")] = 0,
     base_url: Annotated[str | None, _option(_SERVER, "Such as http://127.0.0.1:8000/v1.")] = None,
@@ -104,6 +107,7 @@ def evaluate(
             out,
             max_examples=max_examples,
             samples=samples,
+            trial_episodes=trial_episodes,
             concurrency=concurrency,
             seed=seed,
             text=options,

@@ -37,6 +37,8 @@ class TextLakeEnv(TextLake):
             task = task if isinstance(task, Task) else Task.from_row(task)
             lake, self._first_seed = task.make_env(), task.seed
             lake.unwrapped.render_mode = options.pop("render_mode", None)
+            if options.get("map_seed") == task.seed:  # as `spec` repeats it
+                del options["map_seed"]
             for name in options:
                 raise ValueError(f"{name} is no text option, and the task decides the lake")
         super().__init__(lake, **text)

@@ -146,11 +146,14 @@ def _p_value(part: Summary) -> str:
 
 
 def _scores(summary: Summary) -> dict[str, str]:
+    attempts = [] if summary["errors"] else summary["by_attempt"]
     tries, tokens = passes(summary), summary["tokens_per_episode"] or {}
     return {
         "episodes": f"{summary['episodes']:,}",
         **({"errors": f"{summary['errors']:,}"} if summary["errors"] else {}),
         "success_rate": success(summary),
+        **{f"attempt {n}": percent(rate) for n, rate in enumerate(attempts, 1) if attempts[1:]},
+        **({} if summary["ceiling"] is None else {ABOVE["ceiling"]: percent(summary["ceiling"])}),
         **dict(zip(_YARDSTICKS, _yardsticks(summary), strict=True)),
         **{f"pass@{k}": percent(rate) for k, rate in tries.items() if len(tries) > 1},
         "valid_move_rate": percent(summary["valid_move_rate"]),

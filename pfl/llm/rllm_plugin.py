@@ -32,6 +32,7 @@ _BARE_500 = re.compile(r"answered 500 for model .*: Internal Server Error \(trie
 _ENDINGS = {
     "success": TerminationReason.ENV_DONE,
     "hole": TerminationReason.ENV_DONE,
+    "ended": TerminationReason.ENV_DONE,
     "max_steps_reached": TerminationReason.MAX_TURNS_EXCEEDED,
     OVERFLOW: TerminationReason.MAX_PROMPT_LENGTH_EXCEEDED,
 }

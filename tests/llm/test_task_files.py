@@ -77,6 +77,7 @@ def test_boards_in_a_cell(tmp_path, cell):
         ("a.jsonl", '{"map": {"board": ["SF", "HG"]}}', r"line 1: 'map.board' holds a lake"),
         ("a.jsonl", '{"grid_size": 8, "seed": 1}', r"line 1: .* lacks size, p"),
         ("a.jsonl", '{"board": "SG", "extra_info": {"board": "GS"}}', r"line 1: board differs"),
+        ("a.csv", "seed,size,p,mirror_prob\n1,4,1,0.5", r"line 2: mirror_prob draws nothing"),
         ("a.xlsx", "", r"must end in"),
     ],
 )
@@ -156,6 +157,11 @@ def test_columns_that_look_like_rules_warn_once(tmp_path, column, instead):
         Task.from_row({"board": "SG", column: 1})
 
 
+def test_a_slip_rate_where_nothing_slips_warns(tmp_path):
+    with pytest.warns(UserWarning, match="line 2: slippery_success_rate has no effect"):
+        read(tmp_path, "a.csv", "board,slippery_success_rate\nSFG,0.5\n")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -214,6 +220,8 @@ def test_the_tasks_command(llm, tmp_path):
         assert tuple(read_tasks(tmp_path / f"{s}{suffix}") for s in ("train", "test")) == expected
 
     assert llm(*command)[0] == 0
+    idle = llm("tasks", "--out", tmp_path / "idle", "--set", "slippery_success_rate=0.8")
+    assert (idle[0], "slippery_success_rate=0.8 has no effect" in idle[1]) == (1, True)
     status, printed = llm(*command, "--seed", 1)
     assert (status, "--force" in printed) == (1, True)
     assert read_tasks(tmp_path / "test.jsonl") == expected[1]

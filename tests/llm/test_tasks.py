@@ -69,7 +69,7 @@ def test_a_slippery_row_replays_frozen_lake_v1():
         ({"Seed": 3}, "did you mean 'seed'"),
         ({"seed": 1, "hole_prob": 0.5}, "no effect"),
         ({"seed": 1, "board": ""}, "no board"),
-        ({"slippery_success_rate": 2}, "probability"),
+        ({"is_slippery": True, "slippery_success_rate": 2}, "probability"),
         ({"board": "SFF/FG"}, "ragged"),
         ({"board": "SFF FFG"}, "separated by '/'"),
         ({"board": "SZG"}, "unknown letter"),

@@ -14,15 +14,16 @@ from pfl._io.fingerprint import Fingerprint, Parts
 from pfl._io.migrations.llm import EVALUATION
 from pfl.core.stack.wrapping import chain
 from pfl.core.wrapped import core_of
-from pfl.llm.evaluation._baselines import BASELINES
+from pfl.llm.evaluation._baselines import BASELINES, Player
 from pfl.llm.evaluation._results import Row
 from pfl.llm.evaluation._seeds import SAMPLE, derived_seed, sample_seed
+from pfl.llm.evaluation._yardsticks import yardsticks
 from pfl.llm.tasks._suite import tier_of
 from pfl.llm.tasks._task import Task, shortest_route
-from pfl.llm.tasks._walkers import WALKERS, success
 from pfl.llm.text._conversation import Message
 from pfl.llm.text._episode import Agent, play_episode
 from pfl.llm.text._lake import TextLake
+from pfl.wrappers import Trials
 
 Wrap = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]
 
@@ -34,13 +35,17 @@ class Games:
     seed: int
     text: Mapping[str, Any]
     wrap: Wrap | None
+    trial_episodes: int
 
     def __post_init__(self) -> None:
-        self._chances: dict[int, dict[str, float]] = {}
+        self._chances: dict[int, Row] = {}
 
     def make_env(self, index: int) -> TextLake:
         lake = self.tasks[index].make_env()
-        return TextLake(self.wrap(lake) if self.wrap else lake, **self.text)
+        lake = self.wrap(lake) if self.wrap else lake
+        if self.trial_episodes > 1:
+            lake = Trials(lake, self.trial_episodes)
+        return TextLake(lake, **self.text)
 
     async def play(self, index: int, sample: int) -> Row:
         task, env, agent = self.tasks[index], self.make_env(index), self.agent
@@ -91,26 +96,23 @@ class Games:
         core = core_of(env)
         lake, route = core.lake, shortest_route(core)
         if index not in self._chances:
-            players = (*WALKERS, "best")
-            self._chances[index] = {p: success(p, lake.tables, env.moves_left) for p in players}
+            self._chances[index] = yardsticks(env)
         return {
             "size": "{}x{}".format(*lake.shape),
             "board": lake.board,
             "hops": route and len(route),
             "shortest_path": route and " ".join(direction for direction, _ in route),
             "shortest_path_tiles": route and [tile for _, tile in route],
-            "baselines": {name: self._chances[index][name] for name in WALKERS},
-            "best_success": self._chances[index]["best"],
-            "ceiling": None,
+            **self._chances[index],
         }
 
 
 def _baseline(name: str, env: TextLake, seed: int) -> Agent:
-    player = None
+    players: dict[int, Player] = {}
 
     async def agent(messages: list[Message]) -> str:
-        nonlocal player
-        player = player or BASELINES[name](env, seed)  # Not before the reset.
-        return player()
+        if (attempt := len(env.attempts)) not in players:  # It is built on an attempt's start.
+            players[attempt] = BASELINES[name](env, sample_seed(seed, attempt))
+        return players[attempt]()
 
     return agent

@@ -15,6 +15,7 @@ from pfl._io.atomic import write_json
 from pfl._io.migrations.llm import EVALUATION
 from pfl._io.runs import check_can_go_on
 from pfl.core import checks
+from pfl.core.limits import MAX_TRIAL_EPISODES
 from pfl.core.wrapped import core_of
 from pfl.llm._limits import MAX_EPISODES
 from pfl.llm.evaluation._baselines import BASELINES
@@ -66,6 +67,7 @@ async def evaluate_async(
     text: Mapping[str, Any] | None = None,
     wrap: Wrap | None = None,
     progress: Progress | None = None,
+    trial_episodes: int = 1,
 ) -> dict[str, Any]:
     """Plays every task, and returns the summary.
 
@@ -85,6 +87,8 @@ async def evaluate_async(
         text: `TextLake`'s options, over those in the agent's `text_options`, if any.
         wrap: Applied to each task's lake, beneath `TextLake`: your own layers.
         progress: Called with the episodes finished and their total.
+        trial_episodes: Attempts at the lake in each episode's one conversation. The success rate
+            is then the share of attempts won, and `by_attempt` gives it for each in turn.
     """
     tasks = list(tasks)
     if not tasks or not all(isinstance(task, Task) for task in tasks):
@@ -96,6 +100,7 @@ async def evaluate_async(
     if count * samples > MAX_EPISODES:
         checks.refuse("tasks × samples", count * samples, f"at most {MAX_EPISODES:,}")
     concurrency = checks.integer("concurrency", concurrency, 1, 4096)
+    trial_episodes = checks.integer("trial_episodes", trial_episodes, 1, MAX_TRIAL_EPISODES)
     options = checked_options({**_table(agent, "text_options"), **(text or {})})
 
     def wanted(row: Row) -> bool:
@@ -106,7 +111,7 @@ async def evaluate_async(
             cleanup.push_async_callback(agent.aclose)
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         results = Results(folder)
-        games = Games(tasks, agent, checks.integer("seed", seed), options, wrap)
+        games = Games(tasks, agent, checks.integer("seed", seed), options, wrap, trial_episodes)
         notes = {"task_count": len(tasks), "suite": _suite_of(tasks), "sources": games.sources()}
         settings = _settings(games)
         cleanup.enter_context(results.claimed(settings, notes))
@@ -180,7 +185,7 @@ def _settings(games: Games) -> dict[str, Any]:
         "tasks": fingerprint(games.tasks),
         "agent": {"name": name} | _table(agent, "settings"),
         "seed": games.seed,
-        "trial_episodes": 1,
+        "trial_episodes": env.trial_episodes,
         "text": {name: value for name, value in games.text.items() if not callable(value)},
         "layers": [layer.name for layer in core_of(env).layers],
         "first_system_prompt": env.system_prompt,

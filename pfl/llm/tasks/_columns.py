@@ -66,6 +66,8 @@ def filled_columns(row: Mapping[str, Any], *, whole: bool) -> tuple[dict[str, An
     found = list(_everywhere(given))
     _check_nothing_is_buried(given, found)
     given, ignored = migrations.llm.task_row(given)
+    if _has_a_rate_in_vain(given):
+        ignored.append("slippery_success_rate has no effect without is_slippery or mirrors")
     return given, ignored + [
         f"the column {path!r} is ignored; as a rule it is read from {_READ_AS[name]}"
         for path, name, _ in found
@@ -79,8 +81,9 @@ def check_placed(settings: Mapping[str, Any], board: Sequence[str]) -> None:
     for name, letter in (("key_and_door", "K"), ("coin_count", "C"), ("thin_ice_count", "B")):
         if settings.get(name, 0) > letters.count(letter):
             raise ValueError(f"{name} places nothing in a row; write each {letter} in the board")
-    if settings.get("terrain", "lake") != "lake" and not board:
-        raise ValueError("terrain draws nothing in a row; give the board")
+    for name, nothing in (("terrain", "lake"), ("mirror_prob", 0), ("sleigh_pair_count", 0)):
+        if settings.get(name, nothing) != nothing and not board:
+            raise ValueError(f"{name} draws nothing in a row; give the board")
 
 
 def check_other_boards(given: Mapping[str, Any], seeded: tuple[str, ...]) -> None:
@@ -97,6 +100,13 @@ def _plain(value: Any) -> Any:
         value = value.tolist()
     empty = values.is_none(value) or (isinstance(value, float) and math.isnan(value))
     return None if empty else value
+
+
+def _has_a_rate_in_vain(given: Mapping[str, Any]) -> bool:
+    mirrors = "mirror_prob" in given or "M" in str(given.get("board", "")).upper()
+    if mirrors or "slippery_success_rate" not in given:
+        return False
+    return not values.to_bool("is_slippery", given.get("is_slippery", False))
 
 
 def _same(a: Any, b: Any) -> bool:

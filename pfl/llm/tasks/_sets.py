@@ -37,7 +37,7 @@ _NOT_FOR_TASKS = {
         "each task is one lake",
     ),
     **dict.fromkeys(
-        ("observation", "observe_fog", "observe_last_step", "view_radius"),
+        ("observation", "observe_fog", "observe_last_step", "view_radius", "emit_action_mask"),
         "a task is seen as text",
     ),
 }

@@ -20,13 +20,13 @@ from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.model.board_text import board_rows
 from pfl.core.model.grid import ACTION_NAMES, CORE_LETTERS
-from pfl.core.solve.routes import UNREACHABLE, hops_to_goal
+from pfl.core.solve.routes import UNREACHABLE, hops_to_goal, possible_moves
 from pfl.core.wrapped import core_of
 from pfl.llm._limits import MAX_SEED, MAX_TASK_SIDE, MAX_TASK_STEPS
 from pfl.llm.tasks._columns import LAYER_SETTINGS, check_other_boards, check_placed, filled_columns
 from pfl.llm.tasks._seeded_boards import seeded_board
 from pfl.llm.tasks._sides import is_held_out
-from pfl.preset import ProceduralFrozenLakeEnv
+from pfl.preset import IdleSettingWarning, ProceduralFrozenLakeEnv
 
 _RULED_LETTERS = frozenset("CM")  # without them, some settings have no effect
 
@@ -99,8 +99,9 @@ class Task:
         """The lake under its step limit. Wrap it in `TextLake` to play it in words."""
         fixed_map = {"board": self.board, **self.blueprint} if self.blueprint else self.board
         settings: dict[str, Any] = {"fog_of_war": False, **self.settings}
-        lake = ProceduralFrozenLakeEnv(fixed_map=fixed_map, map_seed=self.seed, **settings)
-        return TimeLimit(lake, self.max_steps)
+        return TimeLimit(
+            _preset(fixed_map=fixed_map, map_seed=self.seed, **settings), self.max_steps
+        )
 
     @property
     def is_test(self) -> bool:
@@ -159,11 +160,18 @@ def shortest_route(core: LakeEnv) -> list[tuple[str, int]] | None:
     hops, route = hops_to_goal(tables)[0], []
     if hops[state] == UNREACHABLE:
         return None
+    (ends,) = possible_moves(tables)  # (state, direction x event)
     while hops[state]:
-        direction = hops[tables.next_state[0, state]].argmin()
-        state = int(tables.next_state[0, state, direction])
-        route.append((ACTION_NAMES[direction], state % tables.area))
+        outcome = hops[ends[state]].argmin()
+        state = int(ends[state, outcome])
+        route.append((ACTION_NAMES[outcome // tables.events], state % tables.area))
     return route
+
+
+def _preset(**arguments: Any) -> ProceduralFrozenLakeEnv:
+    """A row's settings also say how its board was made, which has no effect any more."""
+    with warnings.catch_warnings(action="ignore", category=IdleSettingWarning):
+        return ProceduralFrozenLakeEnv(**arguments)
 
 
 def _check_letters(task: Task, tried: set[object]) -> None:
@@ -179,7 +187,7 @@ def _check_letters(task: Task, tried: set[object]) -> None:
 @lru_cache(maxsize=256)
 def _check_settings(settings: tuple[tuple[str, Any], ...], letters: frozenset[str]) -> None:
     """On a stand-in board, so that all the rows with these settings cost one env."""
-    ProceduralFrozenLakeEnv(fixed_map=["SG" + "".join(letters)], **dict(settings))
+    _preset(fixed_map=["SG" + "".join(letters)], **dict(settings))
 
 
 def _whole(given: Mapping[str, Any], name: str, default: int, low: int, high: int) -> int:

@@ -17,7 +17,7 @@ from pfl.llm.text._turn import Turn
 Agent = Callable[[list[Message]], Awaitable[str | None]]
 
 AGENT_ERROR, OVERFLOW = "agent_error", "context_overflow"
-TERMINATE_REASONS = ("success", "hole", "max_steps_reached", OVERFLOW, AGENT_ERROR)
+TERMINATE_REASONS = ("success", "hole", "ended", "max_steps_reached", OVERFLOW, AGENT_ERROR)
 _LONG_PROMPT = 1000  # tokens: half of the smallest context that Ollama has had by default
 
 
@@ -45,10 +45,11 @@ class Episode:
         messages: The whole conversation, in OpenAI's chat format.
         first_grid: The lake before the first move.
         steps: What each reply did.
-        terminate_reason: "success", "hole", "max_steps_reached", "context_overflow" or
-            "agent_error".
+        terminate_reason: "success", "hole", "ended" (by a layer's rule), "max_steps_reached",
+            "context_overflow" or "agent_error". Under `Trials`, that of the last attempt.
         error: What the agent raised, after an "agent_error".
         seconds: How long it took, retries and waiting included.
+        attempts: Whether each was won. Those that an overflow left unplayed were not.
     """
 
     messages: list[Message]
@@ -57,15 +58,12 @@ class Episode:
     terminate_reason: str
     error: str | None = None
     seconds: float = field(default=0.0, compare=False)
+    attempts: list[bool] = field(default_factory=list)
 
     @property
     def won(self) -> bool:
         """Whether a goal was reached, whatever it paid."""
         return self.terminate_reason == "success"
-
-    @property
-    def attempts(self) -> list[bool]:
-        return [self.won]
 
     @property
     def reward(self) -> float:
@@ -102,7 +100,7 @@ class Episode:
 
     def to_row(self) -> dict[str, Any]:
         """Everything above, as JSON-ready values."""
-        derived = ("won", "reward", "turns", "actions", "last_action", "usage", "cost", "attempts")
+        derived = ("won", "reward", "turns", "actions", "last_action", "usage", "cost")
         return {name: getattr(self, name) for name in derived} | asdict(self)
 
 
@@ -120,7 +118,9 @@ async def play_episode(env: TextLake, agent: Agent, *, seed: int | None = None) 
     began = time.perf_counter()
     reason, error = await _play_on(env, agent)
     seconds = round(time.perf_counter() - began, 3)
-    return Episode(env.transcript, env.first_grid, env.turns, reason, error, seconds)
+    wins = [ending == "success" for ending in env.attempts]
+    wins += [False] * (env.trial_episodes - len(wins))
+    return Episode(env.transcript, env.first_grid, env.turns, reason, error, seconds, wins)
 
 
 async def _play_on(env: TextLake, agent: Agent) -> tuple[str, str | None]:

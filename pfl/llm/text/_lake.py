@@ -10,8 +10,9 @@ from gymnasium.utils import RecordConstructorArgs
 
 from pfl.core import checks
 from pfl.core.env import LakeEnv
-from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.grid import HOLE, Array
 from pfl.core.model.lake import Lake
+from pfl.core.stack.wrapping import chain
 from pfl.core.wrapped import core_of, time_limit
 from pfl.llm._limits import MAX_REPLY_LENGTH, MAX_TASK_STEPS, MAX_TURNS
 from pfl.llm.text import _picture, _prompt
@@ -21,7 +22,9 @@ from pfl.llm.text._conversation import Message as Message
 from pfl.llm.text._replies import REPLY_FORMATS, format_reply
 from pfl.llm.text._space import AnyText
 from pfl.llm.text._turn import Turn, read_reply, storable
+from pfl.wrappers import Trials
 
+_Moment = tuple[str, str | None]  # the lake in words, and as an image
 _REGRET_NOISE = 1e-9  # Smaller differences in Q* are rounding.
 
 
@@ -30,7 +33,8 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
 
     Send `messages` to a model, and pass its reply to `step`. Infos carry `action_is_valid`,
     `action_is_effective` (the player moved), `regret` (under Q*, summed over the turn's moves, so
-    0 after an invalid reply), `won` and `turns_left`.
+    0 after an invalid reply), `won` and `turns_left`. Over `Trials`, one conversation holds all
+    the attempts, and the next begins in the message that ends the last.
 
     >>> import pfl
     >>> env = TextLake(pfl.LakeEnv(fixed_map=["SFH", "HFG"]), max_turns=5)
@@ -44,7 +48,7 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
     Turns left: 4
 
     Args:
-        max_turns: Replies per episode. By default the stack's time limit, or without one, twice
+        max_turns: Replies per attempt. By default the stack's time limit, or without one, twice
             the width plus twice the height.
         view: "grid", "tight" (a grid in fewer tokens), "coordinates", "both", or "none" to leave
             it to the image.
@@ -92,7 +96,13 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         if isinstance(env.action_space, AnyText):
             raise ValueError("this stack is already a TextLake; pass the lake beneath it")
         gym.Wrapper.__init__(self, env)
+        self._trials = next(
+            (wrapper for wrapper in chain(env) if isinstance(wrapper, Trials)), None
+        )
         self._move_limit = time_limit(env)
+        if self._trials and self._move_limit != time_limit(self._trials):
+            raise ValueError("TimeLimit would cut a whole trial short; put Trials outside it")
+        self.trial_episodes = self._trials.episodes if self._trials else 1
         self.max_turns = self._move_limit or 2 * (core.nrow + core.ncol)
         if max_turns is not None:
             self.max_turns = checks.integer("max_turns", max_turns, 1, MAX_TURNS)
@@ -113,11 +123,12 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         self._own_prompt = system_prompt
 
         self.action_space = AnyText(MAX_REPLY_LENGTH)
-        self.observation_space = AnyText(1000 + 64 * core.nrow * core.ncol)
+        self.observation_space = AnyText(1000 + 128 * core.nrow * core.ncol)
         self.turns: list[Turn] = []
         self.first_grid = ""
         self.terminate_reason: str | None = None
-        self._moves = 0
+        self.attempts: list[str] = []  # how each finished one ended
+        self._moves = self._replies = 0  # in this attempt
         self._lake_info: dict[str, Any] = {}
         self._talk = Conversation("")
         self._solved: tuple[Lake, Array] | None = None
@@ -134,6 +145,7 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
             reply_format=self.reply_format,
             moves=self.moves_per_turn,
             format_penalty=self.format_penalty,
+            attempts=self.trial_episodes,
         )
         return built if self._own_prompt is None else self._own_prompt(built)
 
@@ -154,23 +166,23 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
 
     @property
     def moves_left(self) -> int:
-        """The most moves that can still be made."""
-        by_turns = (self.max_turns - len(self.turns)) * self.moves_per_turn
+        """The most moves that can still be made in this attempt."""
+        by_turns = (self.max_turns - self._replies) * self.moves_per_turn
         return min(by_turns, self._move_limit - self._moves) if self._move_limit else by_turns
 
     @property
     def turns_left(self) -> int:
-        return min(self.max_turns - len(self.turns), self.moves_left)
+        return min(self.max_turns - self._replies, self.moves_left)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
-        _, info = self.env.reset(seed=seed, options=options)
-        self.turns, self.terminate_reason, self._moves = [], None, 0
+        _, self._lake_info = self.env.reset(seed=seed, options=options)
+        self.turns, self.attempts, self.terminate_reason = [], [], None
+        self._moves = self._replies = 0
         self._talk = self._open()
-        cells, covered = _picture.cells_of(self._core.scene())
-        self.first_grid = _picture.as_grid(cells)
-        return self._show(cells, covered, info, fault=None, effective=False, regret=0.0)
+        self.first_grid = self._look()
+        return self._show([self._moment(self._notes())], valid=True, effective=False, regret=0.0)
 
     def step(self, action: str | None) -> tuple[str, float, bool, bool, dict[str, Any]]:
         """Plays a reply: text, or a `Reply`. None, or over a million characters, is invalid."""
@@ -182,34 +194,56 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
         wanted, fault, several = read_reply(reply, self.moves_per_turn)
         self._note(reply, wanted)
 
-        reward = 0.0 if wanted else 0.0 - self.format_penalty
-        regrets: list[float] = []
+        regrets, pay, effective, ending = self._move(wanted)
+        reward = pay if wanted else 0.0 - self.format_penalty
+        did = wanted[: len(regrets)], regrets, reward, self._look(), fault, several
+        reasoning, refusal = (text and storable(text) for text in (reply.reasoning, reply.refusal))
+        said = reply.finish_reason, reply.usage, reasoning, refusal, reply.cost
+        self.turns.append(Turn(*did, *said, ending))
+
+        moments = self._after(ending) if ending else [self._moment(self._notes(fault, effective))]
+        text, info = self._show(moments, fault is None, effective, sum(regrets, 0.0))
+        truncated = ending == "max_steps_reached" and not self._trials
+        return text, reward, bool(self.terminate_reason) and not truncated, truncated, info
+
+    def _move(self, moves: list[int]) -> tuple[list[float], float, bool, str | None]:
+        """A turn's regrets and pay, whether the player moved, and how the attempt ended, if so."""
+        regrets, reward, tables = [], 0.0, self._core.lake.tables
         effective = terminated = truncated = False
-        for move in wanted:
+        self._replies += 1
+        for move in moves:
             before = self._core.tile
             regrets.append(self._regret(self._core.s, move))
             _, pay, terminated, truncated, self._lake_info = self.env.step(move)
             reward += float(pay)
             effective |= self._core.tile != before
             self._moves += 1
-            if terminated or truncated:
+            if self._trials:  # It tells no time-out from another end.
+                in_time = self._moves != self._move_limit or tables.terminal[0, self._core.s]
+                terminated = self._lake_info["episode_over"] and in_time
+            if terminated or truncated or self._moves == self._move_limit:
                 break
+        if not (terminated or truncated or self.turns_left == 0):
+            return regrets, reward, effective, None
+        loss = "hole" if tables.tiles[0, self._core.s] == HOLE else "ended"
+        ending = "success" if self._core.won else loss if terminated else "max_steps_reached"
+        return regrets, reward, effective, ending
 
-        cells, covered = _picture.cells_of(self._core.scene())
-        did = wanted[: len(regrets)], regrets, reward, _picture.as_grid(cells), fault, several
-        reasoning, refusal = (text and storable(text) for text in (reply.reasoning, reply.refusal))
-        self.turns.append(
-            Turn(*did, reply.finish_reason, reply.usage, reasoning, refusal, reply.cost)
-        )
-        truncated = not terminated and (truncated or self.turns_left == 0)
-        if terminated:
-            on_goal = self._core.lake.tables.tiles[0, self._core.s] == GOAL
-            self.terminate_reason = "success" if on_goal else "hole"
-        elif truncated:
-            self.terminate_reason = "max_steps_reached"
-        regret = sum(regrets, 0.0)
-        text, info = self._show(cells, covered, self._lake_info, fault, effective, regret)
-        return text, reward, bool(terminated), bool(truncated), info
+    def _after(self, ending: str) -> list[_Moment]:
+        """Shows an attempt's end, and begins the next one, if any."""
+        self.attempts.append(ending)
+        last = self._moment([_prompt.ENDINGS[ending]])
+        if self._trials:
+            self._trials.end_episode()  # Invalid replies use up turns, and none of the lake's time.
+        if len(self.attempts) == self.trial_episodes:
+            self.terminate_reason = ending
+            return [last]
+        *_, self._lake_info = self.env.step(0)  # Its action is ignored.
+        self._moves = self._replies = 0
+        self._look()
+        text, image = self._moment(self._notes())
+        heading = _prompt.attempt_note(len(self.attempts) + 1, self.trial_episodes)
+        return [last, (f"{heading}\n{text}", image)]
 
     def _open(self) -> Conversation:
         talk = Conversation(self.system_prompt)
@@ -234,55 +268,54 @@ class TextLake(gym.Wrapper[str, Any, Any, Any], RecordConstructorArgs):
             calls = (f"move({arguments})" for arguments in move_calls(reply))
             self._talk.answer(storable("\n".join(filter(None, (reply, *calls)))), echo=echo)
 
-    def _show(
-        self,
-        cells: _picture.Cells,
-        covered: str,
-        lake_info: dict[str, Any],
-        fault: str | None,
-        effective: bool,
-        regret: float,
-    ) -> tuple[str, dict[str, Any]]:
-        """Adds this moment to the conversation, and returns its observation and info."""
-        self._lake_info = lake_info
-        lines = [draw(cells) for draw in _picture.VIEWS[self.view]]
-        if self.terminate_reason:
-            lines.append(_prompt.ENDINGS[self.terminate_reason])
-        else:
-            if covered != _picture.ICE:
-                lines.append(f"You are standing on {covered}.")
-            if "?" in self.first_grid:  # Then the system prompt could not place every goal.
-                lines += _prompt.visible_goal_pay(self._core.scene())
-            if self.status:
-                lines += self._status_lines(fault, effective)
-        text = "\n".join(lines)
+    def _look(self) -> str:
+        """Takes in the lake as it is now, and returns its grid."""
+        self._scene = self._core.scene()
+        self._cells, self._covered = _picture.cells_of(self._scene)
+        return _picture.as_grid(self._cells)
 
-        # An invalid reply repeats the stack's last info, which a caller may have changed.
-        info = copy.deepcopy(lake_info) if lake_info else {}
-        info.update(
-            action_is_valid=fault is None,
-            action_is_effective=effective,
-            regret=regret,
-            won=self.terminate_reason == "success",
-            turns_left=self.turns_left,
-        )
-        content: Any = text
-        if self.image:
-            info["image"] = url = _picture.as_data_url(self._core.scene())
-            content = [{"type": "image_url", "image_url": {"url": url}}]
-            content += [{"type": "text", "text": text}] if text else []
-        self._talk.show(content)
-        return text, info
+    def _moment(self, notes: list[str]) -> _Moment:
+        lines = [*(draw(self._cells) for draw in _picture.VIEWS[self.view]), *notes]
+        return "\n".join(lines), _picture.as_data_url(self._scene) if self.image else None
 
-    def _status_lines(self, fault: str | None, effective: bool) -> list[str]:
-        lines = []
+    def _notes(self, fault: str | None = None, effective: bool = True) -> list[str]:
+        """What stands under the lake while an attempt goes on."""
+        lines = [] if self._covered == _picture.ICE else [f"You are standing on {self._covered}."]
+        if "?" in self.first_grid:  # Then the system prompt could not place every goal.
+            lines += _prompt.visible_goal_pay(self._scene)
+        if not self.status:
+            return lines
         if fault:
             lines.append(_prompt.fault_note(fault == "cut_off", self.reply_format))
-        elif self.turns and not effective:
+        elif not effective:
             lines.append(_prompt.STUCK_NOTE)
         if self.moves_left < self.turns_left * self.moves_per_turn:
             lines.append(f"Moves left: {self.moves_left}")
         return [*lines, f"Turns left: {self.turns_left}"]
+
+    def _show(
+        self, moments: list[_Moment], valid: bool, effective: bool, regret: float
+    ) -> tuple[str, dict[str, Any]]:
+        """Adds a message to the conversation, and returns its observation and info."""
+        text = "\n\n".join(words for words, _ in moments)
+        # An invalid reply repeats the stack's last info, which a caller may have changed.
+        info = copy.deepcopy(self._lake_info) if self._lake_info else {}
+        info.update(
+            action_is_valid=valid,
+            action_is_effective=effective,
+            regret=regret,
+            won=bool(self.turns) and self.turns[-1].ending == "success",
+            turns_left=self.turns_left,
+        )
+        if self._trials:
+            info["episode_over"] = bool(self.turns and self.turns[-1].ending)
+        parts: list[dict[str, Any]] = []
+        for words, url in moments if self.image else ():
+            info["image"] = url
+            parts.append({"type": "image_url", "image_url": {"url": url}})
+            parts += [{"type": "text", "text": words}] if words else []
+        self._talk.show(parts or text)
+        return text, info
 
     def _regret(self, state: int, action: int) -> float:
         lake = self._core.lake

@@ -12,6 +12,7 @@ STUCK_NOTE = "Your last move left you where you were."
 ENDINGS = {
     "success": "You reached a goal.",
     "hole": "You fell in.",
+    "ended": "The game ended there, without a win.",
     "max_steps_reached": "You ran out of turns.",
 }
 
@@ -25,15 +26,26 @@ EXAMPLES = (
 
 
 def system_prompt(
-    lake: Lake, scene: Scene, *, view: str, reply_format: str, moves: int, format_penalty: float
+    lake: Lake,
+    scene: Scene,
+    *,
+    view: str,
+    reply_format: str,
+    moves: int,
+    format_penalty: float,
+    attempts: int,
 ) -> str:
     paragraphs = (
         ["You are crossing a frozen lake. Reach a goal before your turns run out."],
         [*_legend(lake, view), *_layout(view)],
-        [_goal_pay(scene), *lake.rules()],
+        [*_goal_pay(scene), *lake.rules(), *_trial_rule(attempts)],
         _how_to_reply(reply_format, moves, format_penalty),
     )
-    return "\n\n".join("\n".join(lines) for lines in paragraphs)
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+
+def attempt_note(number: int, attempts: int) -> str:
+    return f"Attempt {number} of {attempts} begins."
 
 
 def fault_note(cut_off: bool, reply_format: str) -> str:
@@ -87,14 +99,26 @@ def _layout(view: str) -> list[str]:
     return lines
 
 
-def _goal_pay(scene: Scene) -> str:
+def _goal_pay(scene: Scene) -> list[str]:
     values = sorted(scene.goal_values.values())
+    if not values or (not any(values) and any(scene.goal_range)):
+        return []  # A layer pays for goals in its own way, and says how.
     if values[0] == values[-1]:
-        return f"Reaching a goal pays {values[0]:.3g}."
+        return [f"Reaching a goal pays {values[0]:.3g}."]
     lines = ["Goals pay different amounts.", *visible_goal_pay(scene)]
     if hidden := sorted(v for s, v in scene.goal_values.items() if scene.tiles[s] == HIDDEN):
         lines.append(f"Goals out of sight pay {', '.join(f'{v:.3g}' for v in hidden)}.")
-    return " ".join([*lines, "Positions are (row, column), with (0, 0) at the top left."])
+    return [" ".join([*lines, "Positions are (row, column), with (0, 0) at the top left."])]
+
+
+def _trial_rule(attempts: int) -> list[str]:
+    if attempts == 1:
+        return []
+    return [
+        f"You have {attempts} attempts at this lake, and each win counts. When one game ends, the "
+        "next begins at once, with all its turns. The lake and its rules stay the same, so use "
+        "what you have learned."
+    ]
 
 
 def _how_to_reply(reply_format: str, moves: int, format_penalty: float) -> list[str]:

@@ -10,7 +10,7 @@ from pfl.llm.text._replies import answers_in
 
 @dataclass(frozen=True)
 class Turn:
-    """What one reply did. From `finish_reason` on, the attributes are those of its `Reply`.
+    """What one reply did. `finish_reason` to `cost` are those of its `Reply`.
 
     Attributes:
         actions: The moves made, 0 to 3. Empty after an invalid reply.
@@ -19,6 +19,7 @@ class Turn:
         grid: The lake afterwards.
         fault: Why the reply was invalid: "unreadable", "cut_off", "filtered" or "refused".
         several_answers: Whether it held different answers, of which only the last counted.
+        ending: How the attempt ended, if it did on this turn.
     """
 
     actions: list[int]
@@ -32,6 +33,7 @@ class Turn:
     reasoning: str | None = None
     refusal: str | None = None
     cost: float | None = None
+    ending: str | None = None
 
 
 def read_reply(reply: Reply, limit: int) -> tuple[list[int], str | None, bool]:
