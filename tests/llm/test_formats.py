@@ -95,6 +95,9 @@ def test_a_models_run_of_version_2_goes_on_if_it_means_the_same(server, tmp_path
     options = {"text": TEXT | {"max_turns": 2}, "max_examples": 2}
     if reason is None:
         assert evaluate(DETOURS, agent, out, **options)["by_tier"]["detour"]["episodes"] == 2
+        server.answer = lambda request: (400, {"error": {"code": "context_length_exceeded"}})
+        for count in (3, 4):  # Today's overflows are no reason to stop.
+            assert evaluate(DETOURS, agent, out, **options | {"max_examples": count})["errors"] == 0
     else:
         with pytest.raises(ValueError, match=f"cannot go on.*{reason}"):
             evaluate(DETOURS, agent, out, **options)

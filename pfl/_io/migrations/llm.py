@@ -61,7 +61,7 @@ def _evaluation_from_2(record: Record, path: Path) -> Record:
 
 
 def _why_it_might_count_otherwise(row: Record, sampling: Mapping[str, Any]) -> str | None:
-    if row["terminate_reason"] == "agent_error":  # It is played again.
+    if row["version"] > 2 or row["error"]:  # An error is played again.
         return None
     if row["terminate_reason"] == "context_overflow":
         return "its overflows may include failures of the server"

@@ -112,7 +112,8 @@ async def evaluate_async(
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         results = Results(folder)
         games = Games(tasks, agent, checks.integer("seed", seed), options, wrap, trial_episodes)
-        notes = {"task_count": len(tasks), "suite": _suite_of(tasks), "sources": games.sources()}
+        sources = {} if out is None else games.sources()
+        notes = {"task_count": len(tasks), "suite": _suite_of(tasks), "sources": sources}
         settings = _settings(games)
         cleanup.enter_context(results.claimed(settings, notes))
 
