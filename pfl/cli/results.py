@@ -34,11 +34,13 @@ def print_summary(summary: Sequence[Score]) -> None:
     for rows in experiments.presented(summary).values():
         table = Table(box=None, padding=(0, 2, 0, 0))
         for header in rows[0]:
-            table.add_column(header, justify="right", overflow="fold")
+            table.add_column(header, justify="right")
         table.columns[0].justify = "left"
         for row in rows:
             table.add_row(*row.values())
-        console.print(table, "")
+        # No figure may be broken up to fit a terminal.
+        table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
+        console.print(table, "", crop=False)
     if summary[0]["best_success"] is not None:
         console.print(f"Best: the {experiments.name_of_best(summary)}")
     if (seeds := summary[0]["seeds"]) > 1:

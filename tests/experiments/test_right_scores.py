@@ -127,18 +127,19 @@ def test_the_test_curve_is_exact_and_leaves_the_training_alone(tmp_path, monkeyp
 
     monkeypatch.setattr(_test_curve, "_TIME_SHARE", 1e9)
     monkeypatch.setattr(_test_curve, "per_lake", checking)
-    score = train(tmp_path / "b", **options)
+    train(tmp_path / "b", **options)
     weights = (load_model(tmp_path / name).policy.parameters_to_vector() for name in "ab")
     assert np.array_equal(*weights)
     curve = rows(tmp_path / "b" / "test_curve.csv")
     assert [int(steps) for steps in column(curve, "steps")] == list(range(64, 641, 64))
     found = [float(success) for success in column(curve, "success")]
-    assert found == pytest.approx([*expected, score["success"]])
+    assert found == pytest.approx(expected[1:])
 
 
 def test_each_run_of_a_study_logs_to_tensorboard_under_its_name(tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    options = {**SMALL, "hyperparameters": {"tensorboard_log": str(tmp_path / "logs")}}
+    logs = {"tensorboard_log": str(tmp_path / "logs")}
+    options = {**SMALL, "test_maps": 3, "hyperparameters": logs}
     for row in study(tmp_path / "study", vary={"gamma": [0.5, 0.9]}, learner=None, **options):
         log = events.EventAccumulator(str(tmp_path / "logs" / f"{row['variant']}-seed0_0")).Reload()
         assert log.Scalars("test/success")[-1].value == pytest.approx(row["success"])

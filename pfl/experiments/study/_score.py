@@ -26,7 +26,14 @@ from pfl.experiments.study._plots import plot_sweep
 from pfl.experiments.study._report import write_report
 from pfl.experiments.study._runs import folder_name
 from pfl.experiments.study._table import for_a_paper
-from pfl.experiments.study._variants import Sweep, Variant, check_size, points_of, words_for
+from pfl.experiments.study._variants import (
+    Sweep,
+    Variant,
+    check_size,
+    points_of,
+    text_of,
+    words_for,
+)
 from pfl.experiments.train._finished import FinishedRun
 from pfl.experiments.train._held_out import standing
 from pfl.experiments.train._run import Run
@@ -91,7 +98,9 @@ def score(
 
     outcomes = list(map(Outcome.read, variants, places, pairing(variants)))
     summary = summary_of(outcomes)
-    out = folder / "scores" / folder_name(", ".join([*fixed, *(vary or {})]) or "same")
+    swept = {k: "+".join(dict.fromkeys(text_of(v.values[k]) for v in variants)) for k in vary or {}}
+    name = ", ".join(["sweep"] * bool(vary) + fixed + words_for(swept))
+    out = folder / "scores" / folder_name(name or "same")
     with locked(out):
         if is_study:
             write_report(out, outcomes, summary, folder)
@@ -154,5 +163,5 @@ def _scored(finished: FinishedRun, tested: Run, name: str) -> Path:
 
 def _is_free_for(place: Path, settings: Mapping[str, Any]) -> bool:
     if not (place / MANIFEST).exists():
-        return not (place / "summary.csv").exists()
+        return True
     return not changes(read_versioned(place / MANIFEST, *SCORING)["settings"], settings)

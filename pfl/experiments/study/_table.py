@@ -8,6 +8,7 @@ from typing import Any
 from pfl._io.tables import Formatted, Rows
 
 Row = Mapping[str, Any]
+_MINOR = ("IQM of return", "Train return", "Regret", "Change in regret")
 
 
 def presented(summary: Rows) -> dict[str, list[dict[str, Any]]]:
@@ -23,13 +24,14 @@ def presented(summary: Rows) -> dict[str, list[dict[str, Any]]]:
 
 
 def for_a_paper(summary: Rows) -> list[dict[str, Any]]:
-    """One table. The return is left out where it only repeats the success."""
+    """One table, without the minor columns, or a return that only repeats the success."""
     tables = presented(summary)
     if all(abs(row["return"] - row["success"]) < 1e-9 for row in summary):
         del tables["return"]
     if any(map(_note, summary)):
         tables["notes"] = [{"Scores": _note(row)} for row in summary]
-    return [reduce(operator.or_, parts) for parts in zip(*tables.values(), strict=True)]
+    rows = (reduce(operator.or_, parts) for parts in zip(*tables.values(), strict=True))
+    return [{column: row[column] for column in row if column not in _MINOR} for row in rows]
 
 
 def name_of_best(scores: Rows) -> str:

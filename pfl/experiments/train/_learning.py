@@ -1,7 +1,7 @@
 """SB3's training loop, with a learning curve and checkpoints."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -72,14 +72,6 @@ def learn(run: Run, checkpoint: Path, name: str, report: Callable[[int, str], No
     model.learn(steps - model.num_timesteps, callbacks, tb_log_name=name, reset_num_timesteps=False)
     recorder.curve.flush(model.num_timesteps)
     return model
-
-
-def log_last(model: Any, point: Mapping[str, Any]) -> None:
-    """Ends the model's log with the final test score."""
-    for name in ("success", "return"):
-        model.logger.record(f"test/{name}", point[name])
-    model.logger.dump(model.num_timesteps)
-    model.logger.close()
 
 
 @contextmanager

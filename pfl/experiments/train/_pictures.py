@@ -21,11 +21,12 @@ _WORST_LAKES, _LAKE_PIXELS = 6, 512
 def plot_curve(path: Path, curve: Rows, tests: Rows, title: str, score: Mapping[str, Any]) -> None:
     figure = new_figure(6.4, 3.8)
     axes = figure.subplots()
-    tested = "held-out lakes" if score["held_out"] else "test lakes, not held out"
-    for rows, label, style in (
-        (curve, "training episodes", {"color": BLUE}),
-        (tests, tested, {"color": ORANGE, "marker": "o"}),
-    ):
+    lakes = "held-out lakes" if score["held_out"] else "test lakes, not held out"
+    lines: list[tuple[Rows, str, Any]] = [(curve, "training episodes", {"color": BLUE})]
+    if tests:
+        lines += [(tests, f"{tests[0]['lakes']:.0f} {lakes}", {"color": ORANGE, "marker": "."})]
+    lines += [([score], "final test score", {"color": ORANGE, "marker": "D", "ls": ""})]
+    for rows, label, style in lines:
         success = [100 * row["success"] for row in rows]
         axes.plot([row["steps"] for row in rows], success, label=label, **style)
     if "best_success" in score:

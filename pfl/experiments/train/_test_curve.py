@@ -1,6 +1,7 @@
 """Scores on the test lakes while a model trains."""
 
 import time
+from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 
@@ -13,7 +14,7 @@ _SHARED_STEP_COST = 20  # in training steps, as shared lakes are scored one at a
 
 
 class ScoreAlongTheWay(BaseCallback):
-    """Adds a row to `model.pfl_test_curve` at each tenth of the run but the last.
+    """Adds a row to `model.pfl_test_curve` at each tenth of the run.
 
     The number of lakes follows from the budget, so that it is the same at each point and for each
     seed. A point is left out if scoring has had its share of the time even so.
@@ -29,24 +30,31 @@ class ScoreAlongTheWay(BaseCallback):
         self._episodes = max(1, min(lakes, run.training.test_maps) // len(self._lakes))
 
     def _on_training_start(self) -> None:
+        per_lake(self.model, self._run, self._env, [0], 1)  # pays for imports, which are no guide
         self._tenths = self.model.num_timesteps // self._stride
         self._began, self._spent, self._last_cost = time.process_time(), 0.0, 0.0
 
     def _on_rollout_start(self) -> None:
-        steps, now = self.model.num_timesteps, time.process_time()
-        if steps // self._stride == self._tenths:
-            return
-        self._tenths = steps // self._stride
-        if self._spent + self._last_cost > _TIME_SHARE * (now - self._began):
-            return
-        scores = per_lake(self.model, self._run, self._env, self._lakes, self._episodes)
-        success, returns = scores.mean(axis=1).tolist()
-        point = {"steps": steps, "lakes": len(self._lakes), "return": returns, "success": success}
-        self.model.pfl_test_curve.append(point)  # type: ignore[attr-defined]
-        self.logger.record("test/success", success)
-        self.logger.record("test/return", returns)
-        self._last_cost = time.process_time() - now
-        self._spent += self._last_cost
+        tenths, now = self.model.num_timesteps // self._stride, time.process_time()
+        is_due, self._tenths = tenths > self._tenths, tenths
+        if is_due and self._spent + self._last_cost <= _TIME_SHARE * (now - self._began):
+            self._add_point()
+            self._last_cost = time.process_time() - now
+            self._spent += self._last_cost
+
+    def _on_training_end(self) -> None:
+        self._add_point()
+        self.logger.dump(self.model.num_timesteps)
+        self.logger.close()
+
+    def _add_point(self) -> None:
+        model: Any = self.model
+        scores = per_lake(model, self._run, self._env, self._lakes, self._episodes)
+        means = dict(zip(("success", "return"), scores.mean(axis=1).tolist(), strict=True))
+        point = {"steps": model.num_timesteps, "lakes": len(self._lakes), **means}
+        model.pfl_test_curve.append(point)
+        for name, mean in means.items():
+            self.logger.record(f"test/{name}", mean)
 
     def _on_step(self) -> bool:
         return True

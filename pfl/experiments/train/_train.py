@@ -115,14 +115,13 @@ def perform(run: Run, out: Path, name: str, progress: bool = False) -> dict[str,
     began, training, checkpoint = time.perf_counter(), run.training, out / "checkpoint.zip"
     with _sb3_logs_in(out), ProgressBar(training.label, training.steps, progress) as report:
         if training.learner is None:
-            from pfl.experiments.train._learning import learn, log_last, one_thread, save_model
+            from pfl.experiments.train._learning import learn, one_thread, save_model
 
             with one_thread():
                 model = learn(run, checkpoint, name, report)
                 save_model(model, out / "model.zip")
                 score = _score(model, run, out, model.num_timesteps)
-            curve, tests = model.pfl_curve, [*model.pfl_test_curve, _last_point(score)]
-            log_last(model, tests[-1])
+            curve, tests = model.pfl_curve, model.pfl_test_curve
             write_csv(out / "test_curve.csv", tests)
             if run.curriculum:
                 write_csv(out / "curriculum.csv", model.pfl_curriculum["history"])
@@ -131,7 +130,7 @@ def perform(run: Run, out: Path, name: str, progress: bool = False) -> dict[str,
             _own_learner.save_policy(policy, out)
             with _own_learner.blamed_for_its_policy(run):
                 score = _score(policy, run, out, steps)
-            tests = [_last_point(score)]
+            tests = []
     if curve:
         write_csv(out / "curve.csv", curve)
         plot_curve(out / "curve.png", curve, tests, training.label, score)
@@ -144,11 +143,6 @@ def perform(run: Run, out: Path, name: str, progress: bool = False) -> dict[str,
 def _score(policy: Any, run: Run, out: Path, steps: int) -> dict[str, Any]:
     scores = scores_on_test_lakes(policy, run, out) | scores_on_training_lakes(policy, run)
     return {**SCORE.header(), **standing(run, run), **scores, "steps": steps}
-
-
-def _last_point(score: Mapping[str, Any]) -> dict[str, Any]:
-    where = {"steps": score["steps"], "lakes": score["lakes"]}
-    return where | {"return": score["returns"], "success": score["success"]}
 
 
 @contextmanager
