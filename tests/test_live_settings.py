@@ -209,3 +209,6 @@ def test_an_assignment_that_no_hook_would_see_is_refused():
         env.forgets_trail = True
     with pytest.raises(AttributeError, match="a World is immutable"):
         env.unwrapped.world.layers[0].radius = 2
+    for note in (1, 2):  # what others keep on a wrapper is theirs
+        env.note = note
+    assert env.note == 2

@@ -44,6 +44,8 @@ class OwnLoop:
             self._noted = None
             if self._has_changed or self._watch.has_changed():
                 return "being asked changes something in the policy", lake, episode
+            if self._watch.has_drawn():
+                return "the policy draws lots", lake, episode
             for seen, chances in reversed(noted):
                 if not np.allclose(chances_of(self._policy(seen)), chances, rtol=0, atol=1e-6):
                     return "the policy gave different answers to one observation", lake, episode

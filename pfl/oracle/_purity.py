@@ -1,5 +1,6 @@
 """Notices a policy that being asked changes, and a layer whose hooks are not pure."""
 
+import random
 import sys
 import sysconfig
 import zlib
@@ -46,9 +47,25 @@ class Watch:
         self._policy, self._calls = policy, 0
         # The objects are kept too, so that no new one takes the id of one that has gone.
         self._first, self._kept = _snapshot(policy)
+        self._luck = self._generator_states()
 
     def has_changed(self) -> bool:
         return bool(_snapshot(self._policy)[0] != self._first)
+
+    def has_drawn(self) -> bool:
+        """Whether a random generator has moved on: one that it holds, or a global one."""
+        return not data_equivalence(self._generator_states(), self._luck, exact=True)
+
+    def _generator_states(self) -> list[Any]:
+        states: list[Any] = [hash(random.getstate()), np.random.get_state()[1:3]]  # noqa: NPY002
+        for thing in self._kept.values():
+            if isinstance(thing, np.random.Generator):
+                states.append(thing.bit_generator.state)
+            elif type(thing) is random.Random:
+                states.append(hash(thing.getstate()))
+            elif isinstance(thing, np.random.RandomState):
+                states.append(thing.get_state()[1:3])
+        return states
 
     def after(self, answer: T) -> T:
         if self.has_changed():

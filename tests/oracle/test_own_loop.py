@@ -115,6 +115,14 @@ def test_a_callable_that_draws_lots_is_sampled():
     assert result.success[0] == pytest.approx(exact, abs=0.03)
 
 
+@pytest.mark.parametrize("dice", [random, random.Random(0), np.random, np.random.default_rng(0)])
+def test_a_callable_that_only_rarely_strays_is_not_called_exact(dice):
+    def policy(tile):
+        return pfl.UP if dice.random() < 1e-9 else pfl.RIGHT
+
+    assert "draws lots" in oracle.evaluate(policy, make(fixed_map=["SFG"]), episodes=2).method
+
+
 @cache
 def _odds(window):
     odds = [1e-9 if window[cell] in b"HT" else 1 for cell in (3, 7, 5, 1)]

@@ -144,10 +144,14 @@ class Layer(Shortcut, RecordConstructorArgs, TilesAndRules, State, Observing, In
     def _is_read_by_hooks(self, name: str) -> bool:
         if name in self._saved_kwargs:
             return name not in _WRAPPING
-        own_loop = self._overrides("step") or self._overrides("reset")  # which may keep counts
-        is_property = isinstance(getattr(type(self), name, None), property)
-        is_plain = not (name.startswith("_") or name in _WRAPPING or is_property)
-        return is_plain and not own_loop and "env" in vars(self) and hasattr(self, name)
+        if "env" not in vars(self) or name.startswith("_") or hasattr(gym.Wrapper, name):
+            return False
+        if self._overrides("step") or self._overrides("reset"):  # its own loop may keep counts
+            return False
+        if isinstance(getattr(type(self), name, None), property) or name in _WRAPPING:
+            return False
+        copies = (layer for layer in self.unwrapped.world.layers if layer.name == self.name)
+        return any(hasattr(copy, name) for copy in copies)
 
     def _apart(self) -> Layer:
         """A copy that wraps nothing, for a world to hold: it keeps no env alive."""
