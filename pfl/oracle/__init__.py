@@ -14,12 +14,15 @@ from pfl.oracle._policies import WithMemory
 from pfl.oracle._policies import as_chances as as_chances
 from pfl.oracle._policies import as_players as as_players
 from pfl.oracle._sampler import RegretSampler
+from pfl.oracle.bayes import BayesOptimal, bayes_optimal
 
 __all__ = [
+    "BayesOptimal",
     "Evaluation",
     "Expert",
     "RegretSampler",
     "WithMemory",
+    "bayes_optimal",
     "best_response",
     "best_success",
     "draw_policy",
