@@ -13,6 +13,8 @@ from pfl.oracle._picture import draw_policy
 from pfl.oracle._policies import WithMemory
 from pfl.oracle._policies import as_chances as as_chances
 from pfl.oracle._policies import as_players as as_players
+from pfl.oracle._policies import masked as masked
+from pfl.oracle._policies import takes_masks as takes_masks
 from pfl.oracle._sampler import RegretSampler
 from pfl.oracle.bayes import BayesOptimal, bayes_optimal
 
