@@ -22,6 +22,10 @@ def print_score(score: Score, label: str) -> None:
             _print_line(name, score[f"{prefix}success"], returns)
     if by_episode := score.get("by_episode"):
         console.print(f"  {label}, by episode: {', '.join(f'{won:.1%}' for won in by_episode)}")
+    if lakes := score.get("ceiling_lakes"):
+        console.print(f"On {_some(score, lakes)}:")
+        console.print(f"  {label:<31} return {score['ceiling_policy_returns']:.3f}")
+        console.print(f"  the most any agent could expect return {score['ceiling']:.3f}")
     if reason := score.get("not_held_out_as"):
         console.print(f"This score is not held out, as {reason}.")
     _print_solved(score, players)
@@ -43,6 +47,8 @@ def print_summary(summary: Sequence[Score]) -> None:
         console.print(table, "", crop=False)
     if summary[0]["best_success"] is not None:
         console.print(f"Best: the {experiments.name_of_best(summary)}")
+    if any(row.get("ceiling") is not None for row in summary):
+        console.print("Ceiling: the most return that any agent could expect, on its first lakes")
     if (seeds := summary[0]["seeds"]) > 1:
         console.print(f"Intervals: 95%, over {seeds} seeds")
     notes = [(row["method"], row) for row in summary]

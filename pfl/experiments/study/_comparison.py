@@ -13,6 +13,7 @@ from pfl._io.tables import Rows, read_numbers
 from pfl.core.model.grid import Array
 from pfl.experiments.study._statistics import interquartile_mean, margin_of
 from pfl.experiments.study._variants import Variant
+from pfl.experiments.train._ceiling import ceiling_entries
 
 MEASURES = {"success": "", "return": "return_", "regret": "regret_"}  # their changes' prefixes
 _COLUMNS = ("success", "best_success", "return", "best_return")
@@ -31,6 +32,7 @@ class Outcome:
     folders: Sequence[Path]  # per seed
     means: Sequence[Mapping[str, Any]]  # each one's score.json
     scores: Mapping[str, Array]  # (seed, lake); a shared lake has one column, of its means
+    ceiling: Mapping[str, Any]
     paired: Array  # (lake,) whether the first variant has the same terrain
 
     @classmethod
@@ -45,7 +47,7 @@ class Outcome:
             for name in _COLUMNS
         }
         scores["regret"] = scores["best_return"] - scores["return"]
-        return cls(variant, folders, means, scores, paired)
+        return cls(variant, folders, means, scores, ceiling_entries(tables), paired)
 
     def per_seed(self, name: str) -> Array:
         """An entry of the runs' scores, NaN where one has none."""
@@ -78,6 +80,7 @@ class Outcome:
             "seeds": len(self.folders),
             **{name: self.means[0].get(name) for name in ("method", "held_out", "best_name")},
         }
+        facts |= self.ceiling
         if "by_episode" in self.means[0]:
             facts["by_episode"] = self.per_seed("by_episode").mean(axis=0).tolist()
         return self._labelled({name: _known(value) for name, value in figures.items()} | facts)

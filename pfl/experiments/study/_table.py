@@ -65,6 +65,8 @@ def _more(row: Row, compared: bool) -> dict[str, Any]:
     return {
         "Regret": _number(row["regret"]),
         "Change in regret": _change(row, "regret_") if compared else None,
+        "Ceiling": _number(row.get("ceiling")),
+        "Return on its lakes": _number(row.get("ceiling_policy_returns")),
         "Exact return": _number(row.get("exact_returns")),
         "Team optimum": _number(row.get("team_optimum")),
         "Exploitability": _number(row.get("exploitability")),

@@ -8,6 +8,7 @@ import numpy as np
 
 from pfl._io.tables import write_csv
 from pfl.core.model.grid import Array
+from pfl.experiments.train._ceiling import ceiling_entries, ceilings
 from pfl.experiments.train._pictures import draw_worst, plot_by_episode
 from pfl.experiments.train._run import Run
 from pfl.experiments.train._seeds import stream
@@ -34,10 +35,12 @@ def scores_on_test_lakes(policy: Any, run: Run, out: Path) -> dict[str, Any]:
     }
     cells = zip(*(column.tolist() for column in columns.values()), strict=True)
     rows = [dict(zip(columns, row, strict=True)) for row in cells]
+    for row, ceiling in zip(rows, ceilings(run), strict=False):
+        row["ceiling"] = ceiling
     write_csv(out / "lakes.csv", rows)
     draw_worst(out / "worst.png", policy, env, rows, result.exact)
     scores = result.summary() | {"best_name": result.best_name}
-    scores |= {"random_success": float(chance.success.mean())}
+    scores |= {"random_success": float(chance.success.mean()), **ceiling_entries([rows])}
     if run.recipe.trial_episodes:
         curves = {run.training.label: result.by_episode, "random play": chance.by_episode}
         plot_by_episode(out / "by_episode.png", curves)
