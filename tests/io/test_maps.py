@@ -3,7 +3,7 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pfl import ProceduralFrozenLakeEnv, load_map, save_map
@@ -164,13 +164,15 @@ def test_forms_of_fixed_map(form):
     assert make(fixed_map=form).unwrapped.lake.board == tuple(ROWS)
 
 
-def opens_or_is_refused(read):
+def opens(read):
+    """Whether it is a sound map. If not, the error must be a `ValueError`."""
     try:
         board = ProceduralFrozenLakeEnv(fixed_map=read()).lake.board
     except ValueError:
-        return
+        return False
     assert len(set(map(len, board))) == 1
     assert set("SG") <= set("".join(board)) <= set("SFHGTMW")
+    return True
 
 
 numbers = st.integers(-1, 8) | st.integers() | st.floats() | st.sampled_from(["1", "7", "0,5", "²"])
@@ -187,11 +189,12 @@ values = st.recursive(
 @given(
     boards | values | st.dictionaries(keys, values, max_size=2).map(lambda d: {"board": ROWS, **d})
 )
+@example(ROWS)
+@example(BLUEPRINT)
 def test_any_value_is_a_map_or_a_clear_error(tmp_path_factory, value):
-    opens_or_is_refused(lambda: value)
-    opens_or_is_refused(
-        lambda: load_map(saved(tmp_path_factory.getbasetemp(), "f.json", json.dumps(value)))
-    )
+    path = saved(tmp_path_factory.getbasetemp(), "f.json", json.dumps(value))
+    outcomes = [opens(lambda: value), opens(lambda: load_map(path))]
+    assert all(outcomes) or value not in (ROWS, BLUEPRINT)
 
 
 @pytest.mark.filterwarnings("ignore:fixed_map is unsolvable")
@@ -199,7 +202,8 @@ def test_any_value_is_a_map_or_a_clear_error(tmp_path_factory, value):
 def test_any_damaged_file_is_a_map_or_a_clear_error(tmp_path_factory, name, data):
     content = (FIXTURES / name).read_bytes()
     junk = st.binary(max_size=3) | st.text("[]{}:,-\"'#&*!|>\n SG01.e", max_size=4).map(str.encode)
-    for _ in range(data.draw(st.integers(1, 3))):
+    for _ in range(data.draw(st.integers(0, 3))):
         at = data.draw(st.integers(0, len(content)))
         content = content[:at] + data.draw(junk) + content[at + data.draw(st.integers(0, 4)) :]
-    opens_or_is_refused(lambda: load_map(saved(tmp_path_factory.getbasetemp(), name, content)))
+    path = saved(tmp_path_factory.getbasetemp(), name, content)
+    assert opens(lambda: load_map(path)) or content != (FIXTURES / name).read_bytes()

@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pfl._io.settings import gather_settings, typed_setting
 
@@ -143,3 +145,9 @@ def test_a_setting_takes_the_type_of_its_hint(name, text, value):
 def test_a_value_that_fits_no_part_of_its_hint(pair, message):
     with pytest.raises(ValueError, match=message):
         gather_settings(None, [pair])
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False), st.integers())
+def test_a_number_reads_back_as_python_prints_it(number, whole):
+    assert typed_setting("step_reward", repr(number)) == number
+    assert repr(typed_setting("map_seed", f" {whole} ")) == repr(whole)
