@@ -11,6 +11,7 @@ from pfl.cli import common
 from pfl.cli.common import console
 from pfl.cli.layers import LayerOption, named_layers
 from pfl.cli.own_code import with_own_code
+from pfl.cli.train import TrialOption
 
 
 def collect(
@@ -37,6 +38,7 @@ def collect(
     config: common.ConfigOption = None,
     map_file: common.MapOption = None,
     layer: LayerOption = None,
+    trial_episodes: TrialOption = None,
 ) -> None:
     """Write a dataset with Q* labels. Repeat the command to resume."""
     began, layers = time.perf_counter(), named_layers(layer)
@@ -50,6 +52,7 @@ def collect(
         seed=seed,
         format=format,
         root=out,
+        trial_episodes=trial_episodes,
     )
     console.print(
         f"{streams * steps:,} steps are in {folder} ({time.perf_counter() - began:.0f} s)"

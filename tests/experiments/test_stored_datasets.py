@@ -1,4 +1,4 @@
-"""Datasets that 3ebd5e9 wrote. lakes.json holds what its `episode_blueprint` gave."""
+"""Datasets that releases wrote. lakes.json holds what `episode_blueprint` gave at 3ebd5e9."""
 
 import json
 import shutil
@@ -13,6 +13,8 @@ SAMPLES = FIXTURES / "v2" / "datasets"
 LAKES = json.loads((SAMPLES / "lakes.json").read_text())
 SPLIT = {"split": "test", "width": 6, "height": 6, "regenerate_on_reset": True}
 SPLIT |= {"sleigh_pair_count": 2, "key_and_door": True, "mirror_prob": 0.2, "permute_obs": True}
+FIRST = {"regenerate_on_reset": 20, "max_episode_steps": 30}
+FIRST |= {"permute_obs": True, "permute_actions": True}
 SHORT = {"regenerate_on_reset": 2, "max_episode_steps": 4}
 
 
@@ -70,10 +72,9 @@ def test_a_stopped_job_without_seeds_is_left_whole(tmp_path):
     folder = shutil.copytree(FIXTURES / "v1" / "dataset-v0", tmp_path / "dataset-v0")
     metadata = folder / "data" / "metadata.json"
     metadata.write_text(metadata.read_text().replace('"total_steps": 20', '"total_steps": 10'))
-    lake = {"regenerate_on_reset": 20, "permute_obs": True, "permute_actions": True}
     before = files(folder)
     with pytest.raises(ValueError, match="cannot go on, as its episodes lack the seeds"):
-        collect("dataset-v0", lake | {"max_episode_steps": 30}, steps=20, root=tmp_path)
+        collect("dataset-v0", FIRST, steps=20, root=tmp_path)
     assert files(folder) == before
 
 
@@ -86,3 +87,10 @@ def test_any_other_stopped_job_ends_as_it_would_have(root):
     )
     for column in ("episode", "map_index", "observation", "action", "next_observation"):
         assert now[column] == then[column]
+
+
+def test_a_finished_job_of_version_1_opens_as_it_is(tmp_path):
+    folder = shutil.copytree(FIXTURES / "v1" / "dataset-v0", tmp_path / "dataset-v0")
+    before = files(folder)
+    assert collect("dataset-v0", FIRST, steps=20, root=tmp_path) == folder
+    assert files(folder) == before

@@ -15,6 +15,7 @@ from pfl._io.progress import ProgressBar
 from pfl._io.runs import check_can_go_on
 from pfl.core import checks
 from pfl.core.limits import MAX_DATASET_STEPS
+from pfl.core.model.observations import values_in
 from pfl.core.wrapped import world_of
 from pfl.experiments._described import described
 from pfl.experiments._provenance import claimed, provenance
@@ -24,6 +25,7 @@ from pfl.oracle import Expert, WithMemory
 from pfl.wrappers import EmitQStar
 
 _SHARD_EPISODES, _SHARD_BYTES = 4096, 2**25
+_BYTES_PER_VALUE = 4  # as most observations are float32
 _BYTES_PER_STEP = 256  # of Python's objects, besides the observation's values
 _DATASET_ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+", re.ASCII)
 _FOLDER_NAME = re.compile(r"([-\w]+/)*[-\w]+", re.ASCII)
@@ -41,6 +43,7 @@ def collect(
     format: str = "minari",
     root: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    trial_episodes: int | None = None,
 ) -> Path:
     """Writes a dataset with Q* labels, and returns its folder. A stopped job resumes.
 
@@ -63,6 +66,7 @@ def collect(
         root: The folder of datasets. For Minari, by default MINARI_DATASETS_PATH or Minari's own;
             for Parquet, `datasets`.
         progress: Whether to show a progress bar.
+        trial_episodes: Stores so many episodes on one lake as one: see `pfl.wrappers.Trials`.
     """
     for_minari = checks.choice("format", format, ("minari", "parquet")) == "minari"
     require(*(("data", "minari", "h5py") if for_minari else ("parquet", "pyarrow")))
@@ -71,7 +75,7 @@ def collect(
         checks.refuse("the dataset id", dataset_id, "like name-v0 or namespace/name-v0")
     streams, steps = checks.integer("streams", streams, 1), checks.integer("steps", steps, 1)
     checks.integer("streams x steps", streams * steps, 1, MAX_DATASET_STEPS)
-    seed, recipe = checks.integer("seed", seed), Recipe.of(lake, layers)
+    seed, recipe = checks.integer("seed", seed), Recipe.of(lake, layers).in_trials(trial_episodes)
     if EmitQStar.name not in recipe.names:
         gamma = recipe.gamma
         recipe = recipe.plus(lambda env: EmitQStar(env, gamma))
@@ -104,7 +108,7 @@ def collect(
             for stream in range(first, streams)
             for episode in play_stream(job, stream, saved * (stream == first))
         )
-        for shard in _shards(episodes):
+        for shard in _shards(episodes, env.observation_space):
             writer.append(shard)
             report(writer.total_steps, f"stream {shard[-1].stream + 1} of {streams}")
     return folder
@@ -127,7 +131,10 @@ def _checked(behaviour: Any, recipe: Recipe) -> tuple[str, dict[str, Any]]:
     """The behaviour's name, and what of it to fingerprint."""
     if isinstance(behaviour, str):
         checks.choice("behaviour", behaviour, BEHAVIOURS)
-        if behaviour == "lake-ramp" and recipe.episodes_per_lake == 1:
+        if (
+            behaviour == "lake-ramp"
+            and recipe.episodes_per_lake * (recipe.trial_episodes or 1) == 1
+        ):
             raise ValueError(
                 "lake-ramp needs several episodes a lake, such as regenerate_on_reset=20"
             )
@@ -152,7 +159,10 @@ def _checked(behaviour: Any, recipe: Recipe) -> tuple[str, dict[str, Any]]:
 
 def _can_read(trained_on: Any, given: Any) -> bool:
     """SB3 records a picture's space with the channels first, and turns observations itself."""
-    if len(given.shape or ()) == 3 and trained_on != given:
+    if isinstance(given, gym.spaces.Dict) and isinstance(trained_on, gym.spaces.Dict):
+        same_keys = trained_on.keys() == given.keys()
+        return same_keys and all(_can_read(trained_on[key], given[key]) for key in given)
+    if isinstance(given, gym.spaces.Box) and len(given.shape) == 3 and trained_on != given:
         low, high = (np.moveaxis(bound, -1, 0) for bound in (given.low, given.high))
         return given.dtype == np.uint8 and trained_on == gym.spaces.Box(low, high, dtype=np.uint8)
     return trained_on == given
@@ -162,11 +172,11 @@ def _sized(space: Any) -> str:
     return f"observations of shape {space.shape}" if space.shape else f"{space} observations"
 
 
-def _shards(episodes: Iterator[Episode]) -> Iterator[list[Episode]]:
+def _shards(episodes: Iterator[Episode], space: gym.Space[Any]) -> Iterator[list[Episode]]:
+    per_step = _BYTES_PER_VALUE * values_in(space) + _BYTES_PER_STEP
     shard, size = [], 0
     for episode in episodes:
         shard.append(episode)
-        per_step = getattr(episode.observations[0], "nbytes", 0) + _BYTES_PER_STEP
         size += len(episode.observations) * per_step + len(episode.blueprint)
         if size > _SHARD_BYTES or len(shard) == _SHARD_EPISODES:
             yield shard

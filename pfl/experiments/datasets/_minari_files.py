@@ -27,7 +27,7 @@ from minari.storage import get_dataset_path
 from pfl._io.atomic import replacing, write_json
 from pfl.core.model.grid import Array
 from pfl.core.wrapped import world_of
-from pfl.experiments.datasets._episodes import Episode
+from pfl.experiments.datasets._episodes import Episode, stacked
 
 _TEXT = h5py.string_dtype()
 _COMPACT = h5py.h5p.create(h5py.h5p.GROUP_CREATE)
@@ -136,16 +136,23 @@ def _arrays(episode: Episode) -> dict[str, Array]:
     length = len(episode.actions)
     is_last = np.arange(length) == length - 1
     return {
-        "observations": np.array(episode.observations),
+        **_by_path("observations", stacked(episode.observations)),
         "actions": np.array(episode.actions),
         "rewards": np.array(episode.rewards),
         "terminations": is_last & episode.terminated,
         "truncations": is_last & episode.truncated,
-        "infos/q_star": np.array(episode.q_star),
+        **{f"infos/{name}": np.array(values) for name, values in episode.infos.items()},
         "infos/map_index": np.full(length + 1, episode.map_index),
         # `minari.combine_datasets` keeps the infos, but no attribute of ours.
         "infos/map": np.array([episode.blueprint, *[""] * length], _TEXT),
     }
+
+
+def _by_path(path: str, value: Any) -> dict[str, Array]:
+    """A dict of arrays is a group."""
+    if not isinstance(value, dict):
+        return {path: value}
+    return {k: v for key in value for k, v in _by_path(f"{path}/{key}", value[key]).items()}
 
 
 def _write_group(

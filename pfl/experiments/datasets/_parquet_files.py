@@ -17,7 +17,8 @@ import pyarrow.parquet as pq
 
 from pfl._io.atomic import replacing
 from pfl.core.model.grid import Array
-from pfl.experiments.datasets._episodes import Episode
+from pfl.core.model.observations import each
+from pfl.experiments.datasets._episodes import Episode, stacked
 
 
 def folder_of(dataset_id: str, root: str | os.PathLike[str] | None) -> Path:
@@ -32,7 +33,7 @@ def is_scrap(folder: Path, file: Path) -> bool:
 
 class Writer:
     def __init__(self, folder: Path, env: gym.Env[Any, Any], about: dict[str, str]) -> None:
-        self._folder, self._space, self._about = folder, env.observation_space, about
+        self._folder, self._about = folder, about
         self.total_steps, self._episodes = 0, 0
         self._lakes: set[int] = set()
         for part in sorted(folder.glob("steps/part-*.parquet")):
@@ -68,31 +69,38 @@ class Writer:
         def repeated(field: str) -> Array:
             return np.array(fields[field])[owner]
 
-        seen, labels = joined("observations", self._space.dtype), joined("q_star", np.float64)
+        seen = stacked(chain.from_iterable(fields["observations"]))
+        infos = {
+            name: np.array([value for own in fields["infos"] for value in own[name]])
+            for name in episodes[0].infos
+        }
         columns = {
             "stream": repeated("stream"),
             "episode": self._episodes + owner,
             "step": step,
             "map_index": repeated("map_index"),
             "expertise": repeated("expertise"),
-            "observation": _column(seen[before]),
-            "q_star": _column(labels[before]),
+            "observation": _column(seen, before),
+            **{name: _column(values, before) for name, values in infos.items()},
             "action": joined("actions", np.int64),
             "reward": joined("rewards", np.float64),
             "terminated": repeated("terminated") & is_last,
             "truncated": repeated("truncated") & is_last,
-            "next_observation": _column(seen[before + 1]),
-            "next_q_star": _column(labels[before + 1]),
+            "next_observation": _column(seen, before + 1),
+            **{f"next_{name}": _column(values, before + 1) for name, values in infos.items()},
         }
-        shape = json.dumps(seen.shape[1:])
+        shape = json.dumps(each(lambda values: values.shape[1:], seen))
         return pa.table(columns, metadata={**self._about, "observation_shape": shape})
 
 
-def _column(values: Array) -> Any:
-    """A row's array is stored flat."""
+def _column(values: Any, rows: Array) -> Any:
+    """A row's array is stored flat, and a dict as a struct."""
+    if isinstance(values, dict):
+        entries = [_column(entry, rows) for entry in values.values()]
+        return pa.StructArray.from_arrays(entries, list(values))
     if values.ndim == 1:
-        return values
-    return pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)
+        return values[rows]
+    return pa.FixedSizeListArray.from_arrays(values[rows].ravel(), values[0].size)
 
 
 def _read(path: Path, column: str) -> Array:
