@@ -120,6 +120,14 @@ def test_a_study_is_scored_run_by_run_with_its_own_layers(tmp_path):
         assert rows[-1]["variant"].replace("_", r"\_") in file.read()
 
 
+def test_a_shared_run_is_scored_under_other_rules(tmp_path):
+    lake = {"mirror_prob": 0.1, "width": 4, "height": 4, "max_episode_steps": 9}
+    study(tmp_path, lake, shared={"n_agents": 2}, test_maps=2)
+    shared, consumed = score(tmp_path / "runs/base-seed0", vary={"goals": ["shared", "consumed"]})
+    assert consumed["team_optimum"] <= 0.5 < shared["team_optimum"]
+    assert consumed["goals"] == "consumed"
+
+
 @pytest.mark.slow
 def test_a_run_from_the_old_split_is_not_called_held_out(tmp_path):
     pytest.importorskip("stable_baselines3")

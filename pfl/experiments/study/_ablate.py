@@ -112,7 +112,8 @@ def ablate(
                 folders[variant.name].append(folder := runs.folder_of(run, variant.name))
                 if not runs.is_finished(folder):
                     label = f"{variant.name}, seed {seed}"
-                    jobs[folder] = partial(_apart, folder.name, label, run, notes[variant.name])
+                    manifest = run.record(), notes[variant.name]  # a worker may lack the sources
+                    jobs[folder] = partial(_apart, folder.name, label, run, manifest)
         if jobs:
             check_can_go_on(out, *STUDY)
         names = {folder.name for own in folders.values() for folder in own}
@@ -158,11 +159,11 @@ def _identity(design: Design, first: Run) -> dict[str, Any]:
     return settings
 
 
-def _apart(name: str, label: str, run: Run, notes: Mapping[str, Any]) -> tuple[str, str, Any]:
+def _apart(name: str, label: str, run: Run, manifest: tuple[Any, Any]) -> tuple[str, str, Any]:
     """Returns the run's files, since a worker may not share a disk with the study, or its error."""
     try:
         with scratch_folder() as scratch:
-            claim_folder(folder := Path(scratch), *RUN, run.record(), notes)
+            claim_folder(folder := Path(scratch), *RUN, *manifest)
             perform(run, folder, name)
             return name, label, {path.name: path.read_bytes() for path in folder.glob("*.*")}
     except (ValueError, RuntimeError) as error:
