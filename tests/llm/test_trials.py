@@ -1,5 +1,7 @@
 """Several attempts in one conversation."""
 
+import itertools
+
 import gymnasium as gym
 import pytest
 from gymnasium.wrappers import TimeLimit
@@ -106,3 +108,30 @@ def test_an_overflow_loses_only_the_attempts_that_are_left():
 
     summary = evaluate([Task.from_row({"board": "SG"})], forgetful, trial_episodes=3)
     assert summary["by_attempt"] == [1, 0, 0]
+
+
+@pytest.mark.parametrize("pay", [{}, {"step_reward": -0.5, "goal_reward_low": 0.2}])
+def test_the_ceiling_is_that_of_finding_the_permutation_out(pay):
+    """With one move an attempt, the k-th attempt wins if the right word is among the first k."""
+    task = Task.from_row({"board": "SG", "permute_actions": True, "max_steps": 9, **pay})
+    for attempts, share in ((1, 1 / 4), (3, (1 + 2 + 3) / 4 / 3)):
+        summary = evaluate([task], "random", trial_episodes=attempts, text={"max_turns": 1})
+        assert (summary["ceiling"], summary["best_success"]) == (pytest.approx(share), 1)
+    assert evaluate([Task.from_row({"board": "SG"})], "random")["ceiling"] is None
+
+
+def test_an_agent_that_reads_its_attempts_reaches_the_ceiling(llm, tmp_path):
+    async def tries_each_word(messages):
+        for word, result in zip(messages[2::2], messages[3::2], strict=True):
+            if "reached a goal" in result["content"]:
+                return word["content"]
+        return WORDS[len(messages) // 2 - 1]
+
+    rows = (
+        {"board": "SG", "max_steps": 1, "blueprint": {"action_permutation": order}}
+        for order in itertools.permutations(range(4))
+    )
+    summary = evaluate(map(Task.from_row, rows), tries_each_word, tmp_path, trial_episodes=3)
+    assert summary["by_attempt"] == [0.25, 0.5, 0.75]
+    assert summary["ceiling"] == pytest.approx(summary["success_rate"])
+    assert "Bayes-optimal ceiling 50.0" in " ".join(llm("table", tmp_path)[1].split())

@@ -17,7 +17,7 @@ from pfl.core.wrapped import core_of
 from pfl.llm.evaluation._baselines import BASELINES, Player
 from pfl.llm.evaluation._results import Row
 from pfl.llm.evaluation._seeds import SAMPLE, derived_seed, sample_seed
-from pfl.llm.evaluation._yardsticks import yardsticks
+from pfl.llm.evaluation._yardsticks import ceiling, paying_for_wins, yardsticks
 from pfl.llm.tasks._suite import tier_of
 from pfl.llm.tasks._task import Task, shortest_route
 from pfl.llm.text._conversation import Message
@@ -41,8 +41,7 @@ class Games:
         self._chances: dict[int, Row] = {}
 
     def make_env(self, index: int) -> TextLake:
-        lake = self.tasks[index].make_env()
-        lake = self.wrap(lake) if self.wrap else lake
+        lake = self._lake(self.tasks[index])
         if self.trial_episodes > 1:
             lake = Trials(lake, self.trial_episodes)
         return TextLake(lake, **self.text)
@@ -87,6 +86,9 @@ class Games:
             if callable(own) and not getattr(own, "__module__", "").startswith("pfl.")
         }
 
+    def _lake(self, task: Task) -> gym.Env[Any, Any]:
+        return self.wrap(task.make_env()) if self.wrap else task.make_env()
+
     def _added(self) -> list[gym.Wrapper[Any, Any, Any, Any]]:
         lake = self.tasks[0].make_env()
         return list(takewhile(lambda w: w is not lake, chain(self.wrap(lake)))) if self.wrap else []
@@ -96,7 +98,12 @@ class Games:
         core = core_of(env)
         lake, route = core.lake, shortest_route(core)
         if index not in self._chances:
-            self._chances[index] = yardsticks(env)
+            self._chances[index] = yardsticks(env) | {"ceiling": None}
+            if lake.tables.action is not None:
+                for_wins = self._lake(paying_for_wins(self.tasks[index]))
+                self._chances[index]["ceiling"] = ceiling(
+                    for_wins, env.moves_left, env.trial_episodes
+                )
         return {
             "size": "{}x{}".format(*lake.shape),
             "board": lake.board,
