@@ -10,9 +10,9 @@ from pfl.llm.tasks._walkers import WALKERS
 Summary = Mapping[str, Any]
 Table = list[list[str]]  # The first row is the header.
 
+KNOWING = " (full knowledge)"
 BELOW = dict(zip(WALKERS, ("random moves", "blind walker", "one-tile walker"), strict=True))
-ABOVE = {"ceiling": "Bayes-optimal ceiling", "best_success": "perfect play, with full knowledge"}
-_YARDSTICKS = ["random", "blind walker", "one-tile walker", "best_success (full knowledge)"]
+ABOVE = {"ceiling": "Bayes-optimal ceiling", "best_success": f"perfect play{KNOWING}"}
 _SPENDING = {"tokens": "{:,.0f}", "seconds": "{:,.1f}", "cost": "{:,.4g}"}
 
 
@@ -146,6 +146,13 @@ def _p_value(part: Summary) -> str:
 
 
 def _scores(summary: Summary) -> dict[str, str]:
+    knowing = "" if summary["ceiling"] is None else KNOWING  # They are told the permutation.
+    yardsticks = (
+        "random",
+        f"blind walker{knowing}",
+        f"one-tile walker{knowing}",
+        f"best_success{KNOWING}",
+    )
     attempts = [] if summary["errors"] else summary["by_attempt"]
     tries, tokens = passes(summary), summary["tokens_per_episode"] or {}
     return {
@@ -154,7 +161,7 @@ def _scores(summary: Summary) -> dict[str, str]:
         "success_rate": success(summary),
         **{f"attempt {n}": percent(rate) for n, rate in enumerate(attempts, 1) if attempts[1:]},
         **({} if summary["ceiling"] is None else {ABOVE["ceiling"]: percent(summary["ceiling"])}),
-        **dict(zip(_YARDSTICKS, _yardsticks(summary), strict=True)),
+        **dict(zip(yardsticks, _yardsticks(summary), strict=True)),
         **{f"pass@{k}": percent(rate) for k, rate in tries.items() if len(tries) > 1},
         "valid_move_rate": percent(summary["valid_move_rate"]),
         "optimal_move_rate": percent(summary["optimal_move_rate"]),

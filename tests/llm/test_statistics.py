@@ -16,7 +16,9 @@ from pfl.llm.evaluation._statistics import paired_interval, sign_flip_test, succ
 def test_one_sample_a_task_gives_clopper_and_pearsons_interval(wins, tasks):
     exact = binomtest(wins, tasks).proportion_ci()
     interval = success_interval([1] * wins + [0] * (tasks - wins))
-    assert interval == pytest.approx([exact.low, exact.high], abs=1e-6)
+    assert interval == pytest.approx([exact.low, exact.high])
+    nearly = success_interval([1 - 1e-9] * wins + [1e-9] * (tasks - wins))  # by the integral
+    assert nearly == pytest.approx(interval, abs=1e-6)
 
 
 def test_the_interval_agrees_with_sampling_its_definition():

@@ -134,4 +134,6 @@ def test_an_agent_that_reads_its_attempts_reaches_the_ceiling(llm, tmp_path):
     summary = evaluate(map(Task.from_row, rows), tries_each_word, tmp_path, trial_episodes=3)
     assert summary["by_attempt"] == [0.25, 0.5, 0.75]
     assert summary["ceiling"] == pytest.approx(summary["success_rate"])
-    assert "Bayes-optimal ceiling 50.0" in " ".join(llm("table", tmp_path)[1].split())
+    printed = " ".join(llm("table", tmp_path)[1].split())
+    assert "Bayes-optimal ceiling 50.0" in printed
+    assert "blind walker (full knowledge) 100.0" in printed

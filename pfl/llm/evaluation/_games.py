@@ -1,5 +1,6 @@
 """An evaluation's tasks, agent and prompt: from a task's number to an episode's row."""
 
+import asyncio
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,8 @@ class Games:
 
     def __post_init__(self) -> None:
         self._chances: dict[int, Row] = {}
+        self._ceilings: dict[int, float | None] = {}
+        self._one_at_a_time = asyncio.Lock()
 
     def make_env(self, index: int) -> TextLake:
         lake = self._lake(self.tasks[index])
@@ -61,6 +64,7 @@ class Games:
             "sample": sample,
             "seed": seed,
             **self._about_lake(index, env, seed),
+            "ceiling": await self._ceiling(index, env),
             **episode.to_row(),
         }
 
@@ -86,6 +90,16 @@ class Games:
             if callable(own) and not getattr(own, "__module__", "").startswith("pfl.")
         }
 
+    async def _ceiling(self, index: int, env: TextLake) -> float | None:
+        if core_of(env).lake.tables.action is None:
+            return None
+        async with self._one_at_a_time:
+            if index not in self._ceilings:
+                game = self._lake(paying_for_wins(self.tasks[index])), env.moves_left
+                # It may take seconds, in which other episodes' requests must not time out.
+                self._ceilings[index] = await asyncio.to_thread(ceiling, *game, env.trial_episodes)
+        return self._ceilings[index]
+
     def _lake(self, task: Task) -> gym.Env[Any, Any]:
         return self.wrap(task.make_env()) if self.wrap else task.make_env()
 
@@ -98,12 +112,7 @@ class Games:
         core = core_of(env)
         lake, route = core.lake, shortest_route(core)
         if index not in self._chances:
-            self._chances[index] = yardsticks(env) | {"ceiling": None}
-            if lake.tables.action is not None:
-                for_wins = self._lake(paying_for_wins(self.tasks[index]))
-                self._chances[index]["ceiling"] = ceiling(
-                    for_wins, env.moves_left, env.trial_episodes
-                )
+            self._chances[index] = yardsticks(env)
         return {
             "size": "{}x{}".format(*lake.shape),
             "board": lake.board,

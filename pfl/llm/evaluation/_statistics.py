@@ -22,12 +22,17 @@ def success_interval(rates: Sequence[float]) -> list[float]:
 
 def _upper_bound(rates: Sequence[float]) -> float:
     """A quantile of the mean of `rates` and one more 1, under uniformly random weights."""
-    from scipy.optimize import brentq
+    from scipy.special import betaincinv
 
     padded = np.array([*rates, 1.0])
     if padded.min() == 1:
         return 1.0
     values, counts = np.unique(padded, return_counts=True)
+    if len(values) == 2:  # The weight of the ones has a beta distribution.
+        return float(values[0] + (1 - values[0]) * betaincinv(counts[1], counts[0], 1 - _TAIL))
+
+    from scipy.optimize import brentq
+
     mean, spread = padded.mean(), padded.std() / math.sqrt(len(padded) + 1)
 
     def chance_above(bound: float) -> float:

@@ -72,6 +72,9 @@ def table(
         for name, run in zip(names, runs, strict=True)
     ]
     below, above = (_yardsticks(labels, tasks, tiers) for labels in (figures.BELOW, figures.ABOVE))
+    if any("ceiling" in chances for _, chances in tasks.values()):
+        for walker in below[1:]:  # They are told the permutation.
+            walker["run"] += figures.KNOWING
     whole = [dict.fromkeys(lines[0]) | line for line in (*below, *lines, *above)]
     if files:
         write_csv(files["csv"], whole)

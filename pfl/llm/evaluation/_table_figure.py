@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pfl._io.figures import GREY, new_figure, plain, save_figure
-from pfl.llm.figures import ABOVE, BELOW
+from pfl.llm.figures import ABOVE, BELOW, KNOWING
 
 Lines = Sequence[Mapping[str, Any]]
 
@@ -17,7 +17,7 @@ _STYLES = {
     BELOW["blind_walker"]: (GREY, "--"),
     BELOW["one_tile_walker"]: ("black", "--"),
     ABOVE["ceiling"]: ("black", "-."),
-    ABOVE["best_success"]: ("black", "-"),
+    ABOVE["best_success"].removesuffix(KNOWING): ("black", "-"),
 }
 
 
@@ -34,7 +34,7 @@ def draw(path: Path, runs: Lines, yardsticks: Lines, tiers: list[str]) -> None:
         axes.vlines(places, low, high, color="black", linewidth=1)
     sides = centres - _GROUP_WIDTH / 2, centres + _GROUP_WIDTH / 2
     for line in yardsticks:
-        color, style = _STYLES[line["run"]]
+        color, style = _STYLES[line["run"].removesuffix(KNOWING)]
         keys.append(axes.hlines(_percents(line, tiers), *sides, color, style, line["run"], lw=1.2))
     axes.set(xticks=centres, xticklabels=tiers, ylabel="success (%)", ylim=(0, 103))
     figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False, fontsize=9)
