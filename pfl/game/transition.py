@@ -42,7 +42,7 @@ def joint_step(
         slots.reshape(-1)[movers] = values
         return slots
 
-    direction, spare = aim(tables, origin, left, actions.take(movers), luck)
+    direction, spare = aim(tables, places, actions.take(movers), luck)
     state = tables.next_state.take(4 * places + direction).astype(np.intp)
     blocked = np.zeros(len(movers), bool)
     if rules.blocking and shape[1] > 1:

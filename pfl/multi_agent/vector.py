@@ -14,6 +14,7 @@ from pfl.core.limits import MAX_ENVS
 from pfl.core.model.grid import Array, frozen
 from pfl.core.model.lake import Lake
 from pfl.core.model.observations import each
+from pfl.core.play.state import endings
 from pfl.core.world import World
 from pfl.game.rules import Payoff, Rules
 from pfl.multi_agent.arguments import shared_world
@@ -93,7 +94,8 @@ class SharedLakes:
         actions = batch_checks.actions(actions, episodes.now.state.shape)
         episodes.check_ready("step()")
         movers = ~episodes.now.over
-        rewards, over, out_of_time = episodes.move(actions)
+        rewards = episodes.move(actions)
+        over, out_of_time = endings(self.world, episodes.now)
         ended = np.ones(self.num_envs, bool)  # as `over.all(axis=1)`, which is far slower
         ended[(~over).ravel().nonzero()[0] // self.n_agents] = False
         ended |= out_of_time

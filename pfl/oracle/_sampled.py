@@ -9,7 +9,7 @@ import numpy as np
 from pfl.core.model.grid import Array
 from pfl.core.model.observations import one_by_one
 from pfl.core.play.luck import luck_drawn
-from pfl.core.play.state import ALL, EpisodeState, observe, reset, step, within_trial
+from pfl.core.play.state import ALL, EpisodeState, endings, observe, reset, step, within_trial
 from pfl.core.stack.compiled import CompiledLakes
 from pfl.core.world import World
 from pfl.oracle._policies import Player
@@ -60,7 +60,8 @@ class LayerEpisodes:
         world, before, luck = self._world, self._now, partial(luck_drawn, self._generator)
         now, rewards = step(self._lakes.tables, self._rows * world.states, before, actions, luck)
         if world.trial_episodes:
-            now, ended = within_trial(world, before, now, self._starts)
+            now = within_trial(world, before, now, self._starts)
+            ended = endings(world, now)[0]
             self.wins[playing, now.in_trial] += now.won & now.over
         else:
             ended = now.over | (now.time >= world.time_limit)

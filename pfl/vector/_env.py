@@ -17,12 +17,14 @@ from pfl.core.limits import MAX_ENVS
 from pfl.core.model.grid import Array, frozen
 from pfl.core.model.lake import Lake
 from pfl.core.model.observations import one_by_one
+from pfl.core.play.state import endings
 from pfl.core.world import World
 from pfl.preset import maps_settings
 from pfl.vector import batch_attributes, batch_checks
 from pfl.vector.episodes import Episodes
 
 _NO_ENVS = np.zeros(0, np.intp)
+_NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 _OF_MAKE_VEC = ("num_envs", "vectorization_mode", "autoreset_mode", "max_episode_steps")
 
 
@@ -80,19 +82,20 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
         episodes, mode = self._episodes, self.autoreset_mode
         actions = batch_checks.actions(actions, (self.num_envs,))
         episodes.check_ready("step()")
-        resetting = self._ended if mode is AutoresetMode.NEXT_STEP else _NO_ENVS
-        episodes.now.over[resetting] = True  # those that ran out of time must not move either
-        rewards, terminated, truncated = episodes.move(actions)
+        resetting = self._ended if mode is _NEXT_STEP else _NO_ENVS
+        if resetting.size:
+            episodes.now.over[resetting] = True  # those that ran out of time must not move either
+        rewards = episodes.move(actions)
         if self._trial_episodes and (won := episodes.now.won) is not None:
             self._trial_wins += won & episodes.now.over
 
         if resetting.size:
-            terminated[resetting] = truncated[resetting] = False
             episodes.autoreset(resetting)
+        terminated, truncated = endings(episodes.lakes.world, episodes.now)
         ended = terminated | truncated
         self._ended = ended.nonzero()[0]
         final = {}
-        if mode is AutoresetMode.SAME_STEP and self._ended.size:
+        if mode is _SAME_STEP and self._ended.size:
             final = self._final_entries(ended)
             episodes.autoreset(self._ended)
             self._ended = _NO_ENVS

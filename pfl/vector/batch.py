@@ -1,7 +1,8 @@
 """Many envs' current lakes, for array steps."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from pfl.core.world import World
 from pfl.vector.lake_infos import LakeInfos
 
 
-class Group(NamedTuple):
+@dataclass(slots=True)  # made several times a step, and quicker to make than a named tuple
+class Group:
     """Envs that play one world. An episode ends in the world that it began in."""
 
     world: World
@@ -59,7 +61,7 @@ class LakeBatch:
             yield Group(self.world, self.map_seeds, self.prefetcher.lakes, envs[places]), places
         for group in self.older:
             if len(places := np.flatnonzero(np.isin(envs, group.envs))):
-                yield group._replace(envs=envs[places]), places
+                yield replace(group, envs=envs[places]), places
 
     def gather(self, work: Callable[[Group], Any], envs: Any = ALL) -> Any:
         """Joins what `work` gives for each group: (env, ...) arrays, in any tuples and dicts."""
@@ -90,7 +92,7 @@ class LakeBatch:
         self.rows[moved] = rows = prefetcher.rows[moved]
         self.origin[moved] = rows * self.world.states
         if self.older:
-            left = (g._replace(envs=g.envs[prefetcher.stale[g.envs]]) for g in self.older)
+            left = (replace(g, envs=g.envs[prefetcher.stale[g.envs]]) for g in self.older)
             self.older = [group for group in left if len(group.envs)]
             repainted = (boards != self.gather(self._letters, envs)).any(axis=1)
             others = envs[repainted | (numbers != prefetcher.numbers[envs])]
@@ -128,8 +130,9 @@ class LakeBatch:
         if not (self.older or self._lake_infos or self.prefetcher.lakes.infos):
             return []
         found: dict[str, tuple[Array, Array]] = {}
-        for (_, _, lakes, envs), _ in self.groups():
-            for name, table in lakes.infos.items():
+        for group, _ in self.groups():
+            envs = group.envs
+            for name, table in group.lakes.infos.items():
                 places = (self.origin[envs] + state[envs].T).T
                 values = table.reshape(-1, *table.shape[2:]).take(places, axis=0)
                 if envs is ALL:
@@ -148,8 +151,9 @@ class LakeBatch:
             for env in envs.tolist():
                 self._lakes.pop(env, None)
         if self.older or self.world.stack.lake_informers or self._lake_infos:
-            for (world, _, lakes, own), _ in self.groups(envs):
-                tell = world.stack.lake_info if world.stack.lake_informers else None
+            for group, _ in self.groups(envs):
+                stack, lakes, own = group.world.stack, group.lakes, group.envs
+                tell = stack.lake_info if stack.lake_informers else None
                 self._lake_infos.update(
                     (env, tell(lakes.lake(self.rows[env])) if tell else {}) for env in own.tolist()
                 )

@@ -30,7 +30,8 @@ def actions(value: Any, shape: tuple[int, ...]) -> Array:
             "actions", value, per_agent if shape[1:] else f"{shape[0]} integers, one per env"
         )
     array = array.astype(np.int64, copy=False)
-    if np.bitwise_or.reduce(array, axis=None) & ~3:
+    unsigned = array.view(np.uint64)
+    if unsigned.item(unsigned.argmax()) > 3:  # quicker than `max`
         env, *agent = place = tuple(np.argwhere(array & ~3)[0].tolist())
         whose = f"agent {agent[0]} in env {env}" if agent else f"env {env}"
         checks.action(int(array[place]), f"the action of {whose}")

@@ -57,18 +57,13 @@ class Episodes:
         moving = self.lakes.world.stack.chooser is not None or self.lakes.older
         self._begin(envs, self._change_lakes(envs, None) if moving else None)
 
-    def move(self, actions: Array) -> tuple[Array, Array, Array]:
-        """Returns the rewards, and fresh masks of who has terminated and of who is out of time."""
+    def move(self, actions: Array) -> Array:
+        """Returns the rewards."""
         before, world = self.now, self.lakes.world
         self.now, rewards = self.lakes.gather(partial(self._step, actions))
         if world.trial_episodes:
-            self.now, terminated = within_trial(world, before, self.now, self.starts)
-            return rewards, terminated, np.zeros(self.count, bool)
-        return rewards, self.now.over.copy(), self.out_of_time()
-
-    def out_of_time(self) -> Array:
-        limit = self.lakes.world.time_limit
-        return np.zeros(self.count, bool) if limit is None else self.now.time >= limit
+            self.now = within_trial(world, before, self.now, self.starts)
+        return rewards
 
     def starts(self, envs: Array) -> Array:
         return self.lakes.gather(self._starts, envs)
@@ -93,11 +88,7 @@ class Episodes:
         self._keep_what_is_read()
 
     def observe(self, envs: Any = ALL) -> Any:
-        def of(group: Group) -> Any:
-            rows, now = self.lakes.rows[group.envs], self.now.take(group.envs)
-            return observe(group.world, group.lakes.tables, rows, now)
-
-        return self.lakes.gather(of, envs)
+        return self.lakes.gather(self._observe, envs)
 
     def scene(self, env: int) -> Scene:
         self.check_ready("reading or drawing a lake")
@@ -132,16 +123,20 @@ class Episodes:
         origin, now = self.lakes.origin[envs], self.now.take(envs)
         return step(tables, origin, now, actions[envs], self.luck(group))
 
+    def _observe(self, group: Group) -> Any:
+        rows, now = self.lakes.rows[group.envs], self.now.take(group.envs)
+        return observe(group.world, group.lakes.tables, rows, now)
+
     def _starts(self, group: Group) -> Array:
         lakes, rows = group.lakes, self.lakes.rows.take(group.envs)
         if not group.world.redraws_starts and self.most_starts(group) == 1:
-            return lakes.starts.take(rows * lakes.starts.shape[1])
+            return lakes.starts[:, 0][rows]
         ranks = self.generator.random(len(rows)) * lakes.start_counts[rows]
         return lakes.starts[rows, ranks.astype(np.intp)]
 
     def _begin(self, envs: Array, forget: Array | None) -> None:
         world = self.lakes.world
-        if world.trial_episodes or world.stack.clears_trail(seeded=False):
+        if self.now.trail is not None and (world.trial_episodes or world.stack.clears_trail(False)):
             forget = envs
         self.now = reset(self.now, envs, self.starts(envs), forget)
         self.pictures.begin(envs)

@@ -10,7 +10,7 @@ from pfl.core.model.windows import windows
 sides = st.integers(1, 12)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(sides, sides, st.sampled_from([1, 3, 200]), st.integers(0, 14), st.integers(0, 999))
 def test_windows_equal_slices_of_a_padded_board(height, width, count, radius, seed):
     generator = np.random.default_rng(seed)
@@ -20,6 +20,10 @@ def test_windows_equal_slices_of_a_padded_board(height, width, count, radius, se
     tiles = np.array([0, height * width - 1, *generator.integers(height * width, size=3)])
     fill, side = seed % 2 * 84, 2 * radius + 1
     cut = windows(boards, (height, width), rows, tiles, radius, fill)
+    # Many squares are cut in another way than a few.
+    times = 1 + 300 // side**2
+    many = windows(boards, (height, width), rows.repeat(times), tiles.repeat(times), radius, fill)
+    assert (many[::times] == cut).all()
     for square, board, tile in zip(cut, boards[rows], tiles, strict=True):
         padded = np.pad(board.reshape(height, width), radius, constant_values=fill)
         assert (square == padded[tile // width :, tile % width :][:side, :side]).all()

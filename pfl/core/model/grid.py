@@ -34,6 +34,18 @@ def frozen(array: Array) -> Array:
     return array
 
 
+def look_up(table: Array, places: Array) -> Array:
+    """`table.take(places)`, for places known to be in it: a third faster without the check."""
+    return table.take(places, mode="wrap")
+
+
+def flat_places(states: Array, per_lake: int) -> Array:
+    """Where some (lake, ...) states are in a flat table with `per_lake` entries for each lake."""
+    places = states.astype(np.intp, "C")  # adding while converting is several times slower
+    places += per_lake * np.arange(len(states)).reshape(-1, *[1] * (states.ndim - 1))
+    return places
+
+
 def headcount(places: Array, size: int) -> Array:
     """How many agents are at each of `size` places. A quarter of `np.bincount`'s memory."""
     counts = np.zeros(size, np.uint16)

@@ -13,10 +13,11 @@ from pfl.core.model.grid import GOAL, TREE, Array, Shape, headcount
 from pfl.core.model.lakes import painted
 from pfl.core.model.scene import Look
 from pfl.core.model.tables import Tables
-from pfl.core.model.windows import windows
+from pfl.core.model.windows import can_list_cells, cells_around, windows
 
 # A trail holds one of these per tile, or 0 where the agent has never been.
 TOUCHED, STOOD = 1, 3
+_BEYOND = np.array([TREE], np.uint8)
 
 
 class NoTrail(ValueError):
@@ -185,6 +186,9 @@ class View:
         if checks.choice("of", of, ("tiles", "goals", "others", "hidden")) == "tiles":
             if company is None or (others is None and claimed is None):
                 return cut(self._tables.tiles, self._boards, TREE)
+            one_board = len(company.tiles) == 1 and self._tables.modes == 1 and len(self.state)
+            if one_board and can_list_cells(self.shape, radius):
+                return self._window_on_one_board(radius, company, others, claimed)
             return self._crowded_window(radius, company, others, claimed)
         if others is not None or claimed is not None:
             raise ValueError(f"others and claimed are shown among tiles, and not on {of}")
@@ -200,6 +204,20 @@ class View:
         company_seen = cut(company.occupied(self._area), company.envs)
         company_seen[:, radius, radius] = company.joined(self._area)
         return company_seen
+
+    def _window_on_one_board(
+        self, radius: int, company: Company, others: int | None, claimed: int | None
+    ) -> Array:
+        """`_crowded_window` in a quarter of the NumPy calls, which are all that one lake costs."""
+        board = np.concatenate((self._tables.tiles[self._rows.item(0)], _BEYOND))
+        if claimed is not None and company.claimed is not None:
+            board[:-1][company.claimed[0]] = claimed
+        underfoot = board[self.state]
+        if others is not None:
+            board[company.tiles[company.playing]] = others
+        cells: Array = board.take(cells_around(self.shape, radius).take(self.state, axis=0))
+        cells[:, radius, radius] = underfoot
+        return cells
 
     def _crowded_window(
         self, radius: int, company: Company, others: int | None, claimed: int | None

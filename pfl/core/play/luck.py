@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.model.grid import Array
+from pfl.core.model.grid import Array, look_up
 from pfl.core.model.noise import fold
 from pfl.core.model.slips import OUTCOME_DIRECTIONS, Slips
 from pfl.core.model.tables import Tables
 
 _BINS = 1024
+_KEYS_PER_TILE = np.array(4 * _BINS)
 _UNSETTLED = 4
 _DRAWN_AHEAD = 2**15
 _NEARLY_ONE = 1 - 1e-12
@@ -54,7 +55,7 @@ def events_by(uniforms: Array, chances: Array) -> Array:
 
 
 class SlipSampler:
-    """Looks a direction up by (tile, action, random bin of the unit interval).
+    """Looks a direction up by (tile, random bin of the unit interval, action).
 
     The few bins that straddle two outcomes are settled with a full uniform, so chances stay exact.
     """
@@ -64,6 +65,7 @@ class SlipSampler:
         self._slip: Slips | None = None
         self._generator: np.random.Generator | None = None
         self._bins: Array = np.zeros(0, np.uint16)
+        self._used = 0  # of the bins
 
     def luck(
         self, generator: np.random.Generator, tables: Tables, places: Array, actions: Array
@@ -74,32 +76,33 @@ class SlipSampler:
         if tables.slip is not self._slip:
             self._slip, self._lookup = tables.slip, _direction_table(tables.slip)
             self._cuts = {code: cuts.tolist() for code, cuts in tables.slip.cuts.items()}
-        keys = np.multiply(tables.tiles.take(places), 4, dtype=np.int32)
-        keys += actions.astype(np.int32)
-        keys *= _BINS
+        keys = np.multiply(look_up(tables.tiles, places), _KEYS_PER_TILE, dtype=np.intp)
+        keys += actions
         keys += self._next_bins(len(keys), generator)
-        directions = self._lookup.take(keys)
-        for agent in (directions == _UNSETTLED).nonzero()[0].tolist():
-            row, chosen_bin = divmod(keys.item(agent), _BINS)
-            code, action = divmod(row, 4)
+        directions = look_up(self._lookup, keys)
+        agent, found = -1, directions.tobytes()  # which are quicker to search than an array
+        while (agent := found.find(_UNSETTLED, agent + 1)) >= 0:
+            row, action = divmod(keys.item(agent), 4)
+            code, chosen_bin = divmod(row, _BINS)
             uniform = (chosen_bin + generator.random()) / _BINS
             directions[agent] = (action - 1 + bisect_right(self._cuts[code][action], uniform)) & 3
         return directions, None if tables.events == 1 else self._spare_uniforms(len(keys))
 
     def _spare_uniforms(self, count: int) -> Array:
         """Hashes of the words that gave the last bins: a draw of their own would move the slips."""
-        end = 4 * len(self._words) - len(self._bins)
-        word, lane = np.divmod(np.arange(end - count, end), 4)
+        word, lane = np.divmod(np.arange(self._used - count, self._used), 4)
         return fold(self._words[word], lane) * 2.0**-64
 
     def _next_bins(self, count: int, generator: np.random.Generator) -> Array:
-        if not self.draws_ahead or generator is not self._generator or len(self._bins) < count:
+        self._used += count
+        if not self.draws_ahead or generator is not self._generator or self._used > len(self._bins):
             # Whole words cost a fraction of what small integers do.
             drawn = max(count, _DRAWN_AHEAD * self.draws_ahead)
             self._words = words = generator.integers(0, 2**64, drawn // 4 + 1, np.uint64)
-            self._generator, self._bins = generator, words.view(np.uint16) & np.uint16(_BINS - 1)
-        bins, self._bins = self._bins[:count], self._bins[count:]
-        return bins
+            bins = words.view(np.uint16) & np.uint16(_BINS - 1)
+            self._generator, self._bins = generator, 4 * bins  # as parts of keys
+            self._used = count
+        return self._bins[self._used - count : self._used]
 
 
 def _direction_table(slip: Slips) -> Array:
@@ -110,4 +113,4 @@ def _direction_table(slip: Slips) -> Array:
         highest = (edges[1:] > cuts[:, None]).sum(axis=2)
         directions = np.take_along_axis(OUTCOME_DIRECTIONS, lowest, axis=1)
         table[code] = np.where(lowest == highest, directions, _UNSETTLED)
-    return table.ravel()
+    return table.swapaxes(1, 2).ravel()

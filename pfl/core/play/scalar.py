@@ -197,10 +197,9 @@ class ScalarLake:
         luck = partial(luck_of, np.array([self.uniform()]))
         if self.was_cut or flat.terminal[self.origin + before]:
             return 0.0, True
-        way, spare = aim(
-            tables, np.array([self.origin]), np.array([before]), np.array([action]), luck
-        )
-        state, pay, cut = land(tables, np.array([self.origin + before]), way, spare)
+        place = np.array([self.origin + before])
+        way, spare = aim(tables, place, np.array([action]), luck)
+        state, pay, cut = land(tables, place, way, spare)
         self.state, self.was_cut = state.item(), cut is not None and cut.item()
         arrival = self.origin + self.state
         self.has_won |= flat.success[arrival] and not self.was_cut

@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pfl.core.model.grid import Array, neighbours
+from pfl.core.model.grid import Array, look_up, neighbours
 from pfl.core.model.observations import appended, each
 from pfl.core.model.tables import Tables
 from pfl.core.model.view import STOOD, TOUCHED, Company, View
 from pfl.core.play.luck import Luck, events_by
 from pfl.core.world import World
 
-ALL = slice(None)
+ALL, _NONE = slice(None), slice(0)
+# NumPy would convert plain numbers on each call, which takes as long as the call does.
+_NO, _ZERO, _ONE, _FOUR = map(np.array, (False, 0, 1, 4))
 
 
 class EpisodeState(NamedTuple):
@@ -76,22 +78,16 @@ class Move(NamedTuple):
 
 def reset(now: EpisodeState, which: Any, starts: Array, forget: Any = None) -> EpisodeState:
     """New episodes for the indices `which`. The trails of `forget` are cleared, and others kept."""
-
-    def put(array: Any, value: Any, where: Any = which) -> Any:
-        if array is not None:
-            (array := array.copy())[where] = value
-        return array
-
     fresh = EpisodeState(
-        put(now.state, starts),
-        put(now.over, False),
-        put(now.time, 0),
-        put(now.action, -1),
-        put(now.reward, 0),
-        put(now.won, False),
-        put(now.trail, 0, slice(0) if forget is None else forget),
-        put(now.claimed, False),
-        put(now.in_trial, 0),
+        _put(now.state, which, starts),
+        _put(now.over, which, _NO),
+        _put(now.time, which, _ZERO),
+        _put(now.action, which, -1),
+        _put(now.reward, which, 0),
+        _put(now.won, which, _NO),
+        _put(now.trail, _NONE if forget is None else forget, 0),
+        _put(now.claimed, which, False),
+        _put(now.in_trial, which, 0),
     )
     if (trail := fresh.trail) is not None:
         episodes = np.arange(len(trail))[which][:, None]
@@ -100,32 +96,38 @@ def reset(now: EpisodeState, which: Any, starts: Array, forget: Any = None) -> E
     return fresh
 
 
+def _put(array: Any, where: Any, value: Any) -> Any:
+    if array is not None:
+        array = array.copy()
+        array[where] = value
+    return array
+
+
 def step(
     tables: Tables, origin: Array, now: EpisodeState, actions: Array, luck: Luck
 ) -> tuple[EpisodeState, Array]:
     """For one agent on each lake: the episodes after their actions, and the rewards."""
-    way, spare = aim(tables, origin, now.state, actions, luck)
-    state, extra, cut = land(tables, origin + now.state, way, spare)
+    places = origin + now.state
+    way, spare = aim(tables, places, actions, luck)
+    state, extra, cut = land(tables, places, way, spare)
     if (idle := now.over.nonzero()[0]).size:
         state[idle] = now.state[idle]
     arrival = origin + state
-    reward, ends = tables.reward.take(arrival), tables.terminal.take(arrival)
+    reward, ends = look_up(tables.reward, arrival), look_up(tables.terminal, arrival)
     if extra is not None:
         reward += extra
     if idle.size:
         reward[idle] = 0
-    wins = None if now.won is None else tables.success.take(arrival)
+    wins = None if now.won is None else look_up(tables.success, arrival)
     return after(tables, now, actions, Move(way, state, reward, ends, cut), wins), reward
 
 
-def aim(
-    tables: Tables, origin: Array, state: Array, actions: Array, luck: Luck
-) -> tuple[Array, Any]:
+def aim(tables: Tables, places: Array, actions: Array, luck: Luck) -> tuple[Array, Any]:
     """The direction that each of the agents' own actions really takes, and its event's uniform."""
     if tables.action is not None:
-        actions = tables.action.take(origin // tables.tiles.shape[1] * 4 + actions)
+        actions = tables.action.take(places // tables.tiles.shape[1] * 4 + actions)
     if tables.slip.is_random or tables.events > 1:
-        return luck(tables, origin + state, actions)
+        return luck(tables, places, actions)
     return actions, None
 
 
@@ -136,10 +138,10 @@ def land(tables: Tables, places: Array, ways: Array, spare: Any) -> tuple[Array,
     or a function that picks events from their chances. The last two results may be None.
     """
     if tables.event_state is None:
-        moves = 4 * places
+        moves = _FOUR * places
         moves += ways
-        pay = None if tables.move_reward is None else tables.move_reward.take(moves)
-        return tables.next_state.take(moves).astype(np.intp), pay, None
+        pay = None if tables.move_reward is None else look_up(tables.move_reward, moves)
+        return look_up(tables.next_state, moves).astype(np.intp), pay, None
     moves = tables.event_state.shape[2] * places + ways
     if tables.events > 1:
         chances = tables.event_chance.reshape(-1, tables.events).take(moves, axis=0)
@@ -158,7 +160,7 @@ def after(
     if move.cut is not None:
         over |= move.cut
     if won is not None:
-        won = won | wins & ~(now.over if move.cut is None else now.over | move.cut)
+        won = won | (wins > (now.over if move.cut is None else now.over | move.cut))
     if trail is not None:
         movers, area, trail = np.flatnonzero(~(now.over | blocked)), tables.area, trail.copy()
         first = movers // (now.state[0].size // trail.shape[1]) * area  # of each one's trail
@@ -167,14 +169,14 @@ def after(
         trail.reshape(-1)[first + move.state.take(movers) % area] = STOOD
     action, reward = (None, None) if now.action is None else (actions.copy(), move.reward.copy())
     return EpisodeState(
-        move.state, over, now.time + 1, action, reward, won, trail, now.claimed, now.in_trial
+        move.state, over, now.time + _ONE, action, reward, won, trail, now.claimed, now.in_trial
     )
 
 
 def within_trial(
     world: World, before: EpisodeState, now: EpisodeState, starts: Callable[[Array], Array]
-) -> tuple[EpisodeState, Array]:
-    """A `step` from `before` to `now` as one of a trial, and a mask of the trials that are over.
+) -> EpisodeState:
+    """A `step` from `before` to `now`, as one of a trial.
 
     Running out of time ends an episode, and one that was over begins the next at `starts(which)`.
     """
@@ -184,7 +186,15 @@ def within_trial(
         now = now._replace(over=now.over | (now.time >= world.time_limit))
     if len(resting := np.flatnonzero(moves_on := before.over & (numbers < last))):
         now = reset(now, resting, starts(resting))._replace(in_trial=numbers + moves_on)
-    return now, now.over & (now.in_trial == last)
+    return now
+
+
+def endings(world: World, now: EpisodeState) -> tuple[Array, Array]:
+    """New masks of who has terminated, and of the episodes out of time. A trial ends as a whole."""
+    if world.trial_episodes:
+        return now.over & (now.in_trial == world.trial_episodes - 1), np.zeros_like(now.over)
+    limit = world.time_limit
+    return now.over.copy(), np.zeros(len(now.time), bool) if limit is None else now.time >= limit
 
 
 def view(tables: Tables, rows: Array, now: EpisodeState, slots: Any = ALL) -> View:
