@@ -37,11 +37,8 @@ class Sights:
         """Makes a lake's observations once stepping without them has cost as much as that would."""
         if not self._is_possible or 0 <= row * self._states - self._first < len(self._slots):
             return
-        if not self._lake_bytes:
-            sizes: list[int] = []
-            each(lambda array: sizes.append(array.nbytes), seen)
-            # Hooks may read a whole board for each state.
-            self._lake_bytes = self._states * (sum(sizes) + self._tables.area)
+        if not self._lake_bytes:  # hooks may read a whole board for each state
+            self._lake_bytes = self._states * (_bytes_in(seen) + self._tables.area)
         self._row, self._misses = row, self._misses + 1 if row == self._row else 1
         if self._lake_bytes <= min((self._misses + _FREE_STEPS) * _STEP_BYTES, _MAX_BYTES):
             try:
@@ -53,6 +50,16 @@ class Sights:
     def _make(self, row: int, lakes: int) -> None:
         standing: Array = self._tables.tiles[row : row + lakes] != TREE
         rows, states = np.nonzero(standing)
-        self._made = self._stack.observe(View(self._tables, row + rows, states))
+        self._made = each(_plain, self._stack.observe(View(self._tables, row + rows, states)))
         slots = np.where(standing.ravel(), standing.cumsum() - 1, -1)
         self._first, self._slots = row * self._states, slots.data
+
+
+def _bytes_in(seen: Any) -> int:
+    return sum(map(_bytes_in, seen.values())) if isinstance(seen, dict) else np.asarray(seen).nbytes
+
+
+def _plain(batch: Any) -> Array:
+    if not isinstance(batch, np.ndarray) or batch.dtype == object:
+        raise TypeError("only the rows of a plain array can be copied")
+    return np.ascontiguousarray(batch)
