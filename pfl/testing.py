@@ -235,7 +235,7 @@ def _sharing(wrap: Wrap, settings: Mapping[str, Any]) -> None:
 def _shared_answer(
     layer: Layer, hook: str, lakes: Any, rows: Array, moves: Moves, part: slice
 ) -> Array:
-    some: dict[str, Any] = {k: v[part] for k, v in vars(moves).items() if v is not None}
+    some: dict[str, Any] = {k: v[part] for k, v in vars(moves).items() if np.ndim(v)}
     shape = some["reached"].shape
     answer = answer_of(layer, hook, lakes.layouts(rows[part]), Moves(**some), shape)
     return np.broadcast_to(answer, shape)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -17,12 +17,18 @@ from pfl.core import checks
 from pfl.core.generate.layouts import as_given, check_covered, fixed_layouts, generated_layouts
 from pfl.core.generate.listed import ListedLayouts
 from pfl.core.generate.settings import TerrainSettings
-from pfl.core.limits import BATCH_STATES, MAX_LAKE_NUMBER, MAX_OBSERVATION_VALUES, MAX_VECTOR_TILES
+from pfl.core.limits import (
+    BATCH_STATES,
+    MAX_LAKE_NUMBER,
+    MAX_OBSERVATION_VALUES,
+    MAX_STATES,
+    MAX_VECTOR_TILES,
+)
 from pfl.core.model.fixed_map import FixedMap
 from pfl.core.model.grid import GOAL, Array, Shape
 from pfl.core.model.lake import Lake
 from pfl.core.model.lake_list import FIRST_BLUEPRINT
-from pfl.core.model.lakes import in_row_order
+from pfl.core.model.lakes import Lakes, in_row_order
 from pfl.core.model.noise import fold, fresh_seeds, seed_keys
 from pfl.core.model.observations import appended_space, values_in
 from pfl.core.solve.routes import UNREACHABLE, start_hops
@@ -190,34 +196,20 @@ class World:
 
         A number may stand for a blueprint of one of `lists`, by default the stack's own.
         """
-        array = np.array(numbers)
-        keys = fold(seed_keys([self.map_seed]) if map_keys is None else map_keys, array)
-        stack, shared = self.stack, self.agents is not None
-        stack.check_size(self.tiles)
-        if array.max() >= FIRST_BLUEPRINT:
-            parts, redrawn = [], np.zeros(len(array), np.int64)
-            if not lists and stack.lake_list:
-                lists = [ListedLayouts(stack.lake_list, stack, self.map_seed)]
-            for blueprints in lists:
-                if len(rows := np.flatnonzero(blueprints.listed.holds(array))):
-                    parts.append((rows, blueprints.of(array[rows])))
-            if len(rows := np.flatnonzero(array < FIRST_BLUEPRINT)):
-                layouts, redrawn[rows] = generated_layouts(self._terrain, stack, keys[rows])
-                parts.append((rows, layouts))
-            return CompiledLakes.of(stack, in_row_order(parts), redrawn, shared)
-        if self.fixed is None:
-            return CompiledLakes.of(stack, *generated_layouts(self._terrain, stack, keys), shared)
-        check_covered(self.fixed, stack)
-        layouts = fixed_layouts(self.fixed, stack, keys, self._terrain.min_hops)
-        lakes = CompiledLakes.of(stack, layouts, np.zeros(len(keys), np.int64), shared)
-        if (start_hops(lakes.tables)[1] == UNREACHABLE).any():
-            warnings.warn("fixed_map is unsolvable: a start cannot reach any goal", stacklevel=2)
-        return lakes
+        return self._finish(*self._lay_out(np.array(numbers), map_keys, lists))
 
-    def batches(self, numbers: Array) -> Iterator[tuple[Array, CompiledLakes]]:
-        """Any number of lakes in bounded memory: some of `numbers`, and their lakes."""
-        for first in range(0, len(numbers), self.batch_size):
-            yield (batch := numbers[first : first + self.batch_size]), self.compile(batch)
+    def batches(
+        self, numbers: Array, map_keys: Array | None = None, lists: Sequence[ListedLayouts] = ()
+    ) -> Iterator[tuple[Array, CompiledLakes]]:
+        """`compile` in bounded memory: some of `numbers`, in order, and their lakes."""
+        size = self._layouts_at_once
+        for first in range(0, len(numbers), size):
+            batch = numbers[first : first + size]
+            keys = None if map_keys is None else map_keys[first : first + size]
+            layouts, redrawn = self._lay_out(batch, keys, lists)
+            for row in range(0, len(batch), self.batch_size):
+                rows = np.arange(row, min(row + self.batch_size, len(batch)))
+                yield batch[rows], self._finish(layouts._take(rows), redrawn[rows])
 
     def space(self) -> gym.Space[Any]:
         """One agent's observation space."""
@@ -250,6 +242,41 @@ class World:
             if count * per_env > limit:
                 allowed = f"at most {limit // per_env:,}, for {limit:,} {unit} in all"
                 checks.refuse(what, count, allowed)
+
+    def _finish(self, layouts: Lakes, redrawn: Array) -> CompiledLakes:
+        lakes = CompiledLakes.of(self.stack, layouts, redrawn, self.agents is not None)
+        if self.fixed and (start_hops(lakes.tables)[1] == UNREACHABLE).any():
+            warnings.warn("fixed_map is unsolvable: a start cannot reach any goal", stacklevel=3)
+        return lakes
+
+    def _lay_out(
+        self, numbers: Array, map_keys: Array | None, lists: Iterable[ListedLayouts]
+    ) -> tuple[Lakes, Array]:
+        keys = fold(seed_keys([self.map_seed]) if map_keys is None else map_keys, numbers)
+        stack, redrawn = self.stack, np.zeros(len(numbers), np.int64)
+        stack.check_size(self.tiles)
+        if numbers.max() >= FIRST_BLUEPRINT:
+            parts = []
+            if not lists and stack.lake_list:
+                lists = [ListedLayouts(stack.lake_list, stack, self.map_seed)]
+            for blueprints in lists:
+                if len(rows := np.flatnonzero(blueprints.listed.holds(numbers))):
+                    parts.append((rows, blueprints.of(numbers[rows])))
+            if len(rows := np.flatnonzero(numbers < FIRST_BLUEPRINT)):
+                layouts, redrawn[rows] = generated_layouts(self._terrain, stack, keys[rows])
+                parts.append((rows, layouts))
+            return in_row_order(parts), redrawn
+        if self.fixed is None:
+            return generated_layouts(self._terrain, stack, keys)
+        check_covered(self.fixed, stack)
+        return fixed_layouts(self.fixed, stack, keys, self._terrain.min_hops), redrawn
+
+    @cached_property
+    def _layouts_at_once(self) -> int:
+        """More than `batch_size`: they are small, and mostly judged without some of the modes."""
+        judged = self.tiles * self.stack.for_routes.modes * self.stack.events
+        fitting = min(4 * BATCH_STATES // judged, MAX_STATES // (self.states * self.stack.events))
+        return max(fitting // self.batch_size, 1) * self.batch_size
 
     @property
     def _states_name(self) -> str:

@@ -43,7 +43,8 @@ class Spots:
 
     def thin_ice(self, count: int) -> Array:
         """Likewise. It keeps off the only way back from the key, for as long as it can."""
-        queue, rows = 1 - self._queue % 1 + self._queue // 1, np.arange(len(self._ice))
+        tier = np.floor(self._queue)
+        queue, rows = 1 - (self._queue - tier) + tier, np.arange(len(self._ice))
         picked, keyless = np.zeros_like(self._ice), self.keyless()
         while (short := picked.sum(axis=1) < count).any():
             tile = queue.argmin(axis=1)

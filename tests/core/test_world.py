@@ -87,3 +87,16 @@ def test_a_world_keeps_its_own_arguments_and_compares_them_whole():
     values[2500] = 1  # which `repr` leaves out
     assert world(values) != before == world(np.zeros(5000))
     assert not before.layers[0].values.any()
+
+
+def test_batches_hold_the_lakes_that_are_compiled_alone(monkeypatch):
+    monkeypatch.setattr("pfl.core.world.BATCH_STATES", 2 * 4 * 64)  # 2 lakes, and 32 layouts
+    world = pfl.wrappers.Coins(pfl.LakeEnv(map_seed=0), count=2).unwrapped.world
+    numbers = np.arange(100, 30, -2)
+    batches = list(world.batches(numbers))
+    assert [batch.tolist() for batch, _ in batches] == [
+        numbers[first : first + 2].tolist() for first in range(0, 35, 2)
+    ]
+    parts = zip(*(lakes.arrays() for _, lakes in batches), strict=True)
+    for part, whole in zip(parts, world.compile(numbers).arrays(), strict=True):
+        assert np.array_equal(np.concatenate(part), whole)

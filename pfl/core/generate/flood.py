@@ -1,4 +1,6 @@
-"""Flood fill over plain grids, for a whole batch at once."""
+"""Flood fill over plain grids, for a whole batch at once: as one Python integer, a bit per tile."""
+
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,40 +14,51 @@ def flood(sources: Array, passable: Array, shape: Shape, moves: int | None = Non
     """(lake, state) mask: `sources`, and what they reach within `moves` over `passable` tiles."""
     if moves is None and shape[0] * shape[1] > _BIT_FLOOD_TILES:
         return _flood_by_labels(sources, passable, shape)
-    reached, allowed, stride = _pack(sources, shape), _pack(passable, shape), shape[1] + 1
+    reached, allowed, width = _pack(sources), _pack(passable), shape[1]
+    left, right, up, down = (allowed & side for side in _with_neighbour(shape, len(sources)))
     for _ in range(sources.shape[1] if moves is None else moves):
-        around = reached << 1 | reached >> 1 | reached << stride | reached >> stride
-        grown = reached | around & allowed
+        grown = reached | reached << 1 & left | reached >> 1 & right
+        turning = grown if moves is None else reached  # uncounted moves may go two at a time
+        grown |= turning << width & up | turning >> width & down
         if grown == reached:
             break
         reached = grown
-    return _unpack(reached, len(sources), shape)
+    return _unpack(reached, sources.shape)
 
 
 def dead_ends(passable: Array, ends: Array, shape: Shape) -> Array:
     """(lake, state) mask of the `passable` tiles that lie on no loop and no way between `ends`."""
-    kept, fixed, stride = _pack(passable, shape), _pack(ends, shape), shape[1] + 1
+    kept, fixed, width = _pack(passable), _pack(ends), shape[1]
+    has_left, has_right, has_up, has_down = _with_neighbour(shape, len(passable))
     while True:
-        left, right, up, down = kept << 1, kept >> 1, kept << stride, kept >> stride
+        left, right = kept << 1 & has_left, kept >> 1 & has_right
+        up, down = kept << width & has_up, kept >> width & has_down
         two_neighbours = left & right | up & down | (left | right) & (up | down)
         kept, before = kept & (two_neighbours | fixed), kept
         if kept == before:
-            return passable & ~_unpack(kept, len(passable), shape)
+            return passable & ~_unpack(kept, passable.shape)
 
 
-def _pack(mask: Array, shape: Shape) -> int:
-    """All lakes as one Python integer, a bit per tile. An empty row and column keep them apart."""
-    padded = np.zeros((len(mask), shape[0] + 1, shape[1] + 1), bool)
-    padded[:, :-1, :-1] = mask.reshape(-1, *shape)
-    return int.from_bytes(np.packbits(padded, bitorder="little").tobytes(), "little")
+def _with_neighbour(shape: Shape, lakes: int) -> tuple[int, ...]:
+    """The tiles that have one to their left, right, up and down, for at least so many lakes."""
+    return _sides(shape, 1 << max(lakes - 1, 0).bit_length())
 
 
-def _unpack(bits: int, lakes: int, shape: Shape) -> Array:
-    count = lakes * (shape[0] + 1) * (shape[1] + 1)
+@lru_cache(maxsize=32)
+def _sides(shape: Shape, lakes: int) -> tuple[int, ...]:
+    row, col = np.indices(shape).reshape(2, -1)
+    sides = col > 0, col < shape[1] - 1, row > 0, row < shape[0] - 1
+    return tuple(_pack(np.tile(side, lakes)) for side in sides)
+
+
+def _pack(mask: Array) -> int:
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
+
+
+def _unpack(bits: int, axes: tuple[int, ...]) -> Array:
+    count = axes[0] * axes[1]
     packed = np.frombuffer(bits.to_bytes((count + 7) // 8, "little"), np.uint8)
-    padded = np.unpackbits(packed, count=count, bitorder="little").view(bool)
-    grids = padded.reshape(lakes, shape[0] + 1, shape[1] + 1)[:, :-1, :-1]
-    return grids.reshape(lakes, shape[0] * shape[1])
+    return np.unpackbits(packed, count=count, bitorder="little").view(bool).reshape(axes)
 
 
 def _flood_by_labels(sources: Array, passable: Array, shape: Shape) -> Array:

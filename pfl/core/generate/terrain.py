@@ -1,7 +1,6 @@
 """One attempt at the terrain of each lake in a batch: shore, trees, starts, goals, holes."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
@@ -84,23 +83,26 @@ def _landscape(layer: Layer, shape: Shape, noise: Noise, verdict: Verdict) -> Ar
 
 def carve_shore(settings: TerrainSettings, noise: Noise) -> Array:
     """(lake, state) mask of the lake inside its tree margin."""
+    # Until the end, lakes are the last axis: NumPy is quick only along a long one.
     height, width = shape = settings.shape
     low, high = settings.borders
-    margin = (low + noise.integers(high - low + 1)).astype(np.int16)[:, None]
+    margin = (low + noise.integers(high - low + 1)).astype(np.int32)
 
-    def shore(length: int, across: int) -> Array:
-        """(lake, length) depth of the trees along one side. They never cover the middle line."""
-        walk = _bounded_walk(noise.per_lake(length), settings.jaggedness, margin)
-        return np.minimum(margin + walk, (across - 1) // 2)
+    def shores(length: int, across: int) -> Array:
+        """(side, length, lake) depth of the trees on opposite sides, short of the middle line."""
+        uniforms = [noise.per_lake(length).T for _ in range(2)]
+        walk = _bounded_walk(np.array(uniforms), settings.jaggedness, margin)
+        return np.minimum(margin + walk, (across - 1) // 2).astype(np.int16)
 
-    top, bottom = shore(width, height)[:, None, :], shore(width, height)[:, None, :]
-    left, right = shore(height, width)[:, :, None], shore(height, width)[:, :, None]
-    row, col = np.arange(height, dtype=np.int16)[:, None], np.arange(width, dtype=np.int16)
+    top, bottom = shores(width, height)
+    left, right = shores(height, width)[:, :, None]
+    row, col = np.arange(height, dtype=np.int16), np.arange(width, dtype=np.int16)[:, None]
+    row = row[:, None, None]
     inside = (row >= top) & (row < height - bottom) & (col >= left) & (col < width - right)
-    lake: Array = inside.reshape(-1, height * width)
+    lake = np.ascontiguousarray(inside.reshape(height * width, -1).T)
     if not settings.jaggedness:
         return lake
-    centre = np.zeros_like(lake)
+    centre = np.zeros(lake.shape, bool)
     centre[:, height // 2 * width + width // 2] = True
     return flood(centre, lake, shape)
 
@@ -108,10 +110,18 @@ def carve_shore(settings: TerrainSettings, noise: Noise) -> Array:
 def _bounded_walk(uniforms: Array, bound: int, margin: Array) -> Array:
     """A walk along axis 1 with steps up to `bound`, reflected at `bound` and the canvas edge."""
     outward = np.minimum(margin, bound)
-    span = outward + bound + 1
-    steps = (uniforms * (2 * bound + 1)).astype(np.int32) - bound
-    phase = (np.cumsum(steps, axis=1, dtype=np.int32) + outward) % (2 * span)
-    return (np.minimum(phase, 2 * span - 1 - phase) - outward).astype(np.int16)
+    period = 2 * (outward + bound + 1)
+    # A whole period is added to each step, as remainders of negative numbers are slow.
+    steps = (uniforms * (2 * bound + 1)).astype(np.int32) + (period - bound)
+    phase = (_running_sums(steps) + outward) % period
+    return np.minimum(phase, period - 1 - phase) - outward
+
+
+def _running_sums(values: Array) -> Array:
+    """Along axis 1, in place. `cumsum` is several times slower, as it takes one lake at a time."""
+    for shift in (1 << power for power in range((values.shape[1] - 1).bit_length())):
+        values[:, shift:] = values[:, shift:] + values[:, :-shift]
+    return values
 
 
 def _mark(placement: Placement, free: Array, noise: Noise, verdict: Verdict) -> Array:
@@ -123,9 +133,14 @@ def _mark(placement: Placement, free: Array, noise: Noise, verdict: Verdict) -> 
         verdict.fail(_any(marks & ~free), f"a tree or a start was on {name}_pos; {remedy}")
         return marks
     marks = noise.pick(free) if placement.prob is None else free & noise.chance(placement.prob)
+    if placement.prob is None and np.count_nonzero(marks) == len(marks):  # one on every lake
+        return marks
     verdict.fail(~_any(marks), f"the lake had no {name}; raise {name}_pos_prob or lower tree_prob")
     return marks
 
 
-def _any(mask: Array) -> Any:
-    return mask.any(axis=1)
+def _any(mask: Array) -> Array:
+    """`mask.any(axis=1)`, which is slow on short rows, for a sparse mask."""
+    found = np.zeros(len(mask), bool)
+    found[mask.ravel().nonzero()[0] // mask.shape[1]] = True
+    return found

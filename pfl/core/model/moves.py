@@ -1,11 +1,12 @@
 """Moves, as the hooks of a layer with state read them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from pfl.core.model.grid import Array
+from pfl.core.model.grid import Array, flat_places
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,25 +37,43 @@ class Moves:
     playing: Any = None
     entered: Any = None
     event: Any = None
+    _known: dict[Any, Any] = field(default_factory=dict, repr=False)  # shared by all hooks
 
     @property
     def moved(self) -> Array:
         """False for a bump."""
-        return self.reached != self.tile
+        return self._once(_differ, self.tile, self.reached).copy()
 
     def at_tile(self, values: Array) -> Array:
         """(lake, tile) values, looked up where each move began."""
-        return _look_up(values, self.tile)
+        return self._look_up(values, self.tile)
 
     def at_reached(self, values: Array) -> Array:
         """(lake, tile) values, looked up where each move ended."""
-        return _look_up(values, self.reached)
+        return self._look_up(values, self.reached)
 
     def at_entered(self, values: Array) -> Array:
         """(lake, tile) values, looked up on the tile that each move went into."""
-        return _look_up(values, self.entered)
+        return self._look_up(values, self.entered)
+
+    def _look_up(self, values: Array, tiles: Array) -> Array:
+        return values.take(self._once(_places, tiles, values.shape))
+
+    def _once(self, work: Callable[..., Array], *given: Any) -> Array:
+        key = work, *(id(one) if isinstance(one, np.ndarray) else one for one in given)
+        if key not in self._known:
+            self._known[key] = work(*given), given  # kept, so that no id is used again
+        return self._known[key][0]
 
 
-def _look_up(values: Array, tiles: Array) -> Array:
-    origins = np.arange(0, values.size, values.shape[1])
-    return values.take(origins.reshape(-1, *[1] * (tiles.ndim - 1)) + tiles)
+def _differ(tile: Array, reached: Array) -> Array:
+    # Comparing is slow where it must broadcast the last axis, or convert.
+    return reached != np.broadcast_to(tile, (len(tile), *reached.shape[1:])).astype(
+        reached.dtype, "C"
+    )
+
+
+def _places(tiles: Array, shape: tuple[int, ...]) -> Array:
+    """Of some tiles, in a flat (lake, tile) array. Either may have one row for all lakes."""
+    tiles = np.broadcast_to(tiles, (max(shape[0], len(tiles)), *tiles.shape[1:]))
+    return flat_places(tiles, shape[1] if shape[0] > 1 else 0)

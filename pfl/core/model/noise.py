@@ -12,22 +12,27 @@ import numpy as np
 from pfl.core.model.grid import Array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_SHIFTS = [np.array(bits, np.uint64) for bits in (30, 27, 31)]
+_FACTORS = [np.array(odd, np.uint64) for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
 _NEGATIVE = 0xD1B54A32D192ED03  # stands for the endless high words of a negative seed
 _LOW_WORD = np.uint64(0xFFFFFFFF)
 
 
 def mix(words: Array) -> Array:
     """The splitmix64 finaliser, on a uint64 array."""
-    words = words ^ (words >> np.uint64(30))
-    words *= np.uint64(0xBF58476D1CE4E5B9)
-    words ^= words >> np.uint64(27)
-    words *= np.uint64(0x94D049BB133111EB)
-    words ^= words >> np.uint64(31)
-    return words
+    mixed = words >> _SHIFTS[0]
+    mixed ^= words
+    mixed *= _FACTORS[0]
+    mixed ^= mixed >> _SHIFTS[1]
+    mixed *= _FACTORS[1]
+    mixed ^= mixed >> _SHIFTS[2]
+    return mixed
 
 
 def fold(keys: Array, values: Array | int) -> Array:
     """Derives new keys from `keys` and non-negative integers."""
+    if isinstance(values, int):
+        return mix(keys + np.array([(values + 1) * int(_GOLDEN) % 2**64], np.uint64))
     return mix(keys + (np.array(values, dtype=np.uint64, ndmin=1) + np.uint64(1)) * _GOLDEN)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pfl.core.model.grid import GOAL, HOLE, START, TREE, Array, Shape, neighbours
+from pfl.core.model.grid import GOAL, HOLE, START, TREE, Array, Shape, flat_places, neighbours
 from pfl.core.model.lakes import Lakes
 from pfl.core.model.read_only import refuse_edit
 from pfl.core.model.slips import Slips
@@ -138,7 +138,7 @@ class Tables:
 
     def entered(self) -> Array:
         """(lake, state, direction): the tile that a move goes into, before any `redirect`."""
-        reached: Array = self.next_state % self.area
+        reached: Array = self.next_state % self.area if self.modes > 1 else self.next_state.copy()
         if self.landing is None:
             return reached
         ahead = neighbours(self.shape)
@@ -160,8 +160,10 @@ class Tables:
 
     def block(self, mask: Array) -> None:
         """Makes the tiles of a (lake, state) mask as solid as trees."""
-        offsets = np.arange(0, mask.size, mask.shape[1])[:, None, None]
-        np.copyto(self.next_state, self._own(), where=mask.take(self.next_state + offsets))
+        lakes, states = np.flatnonzero(mask.any(axis=1)), mask.shape[1]
+        blocked = mask[lakes].take(flat_places(self.next_state[lakes], states))
+        row, move = np.divmod(np.flatnonzero(blocked), 4 * states)
+        self.next_state[lakes[row], move // 4, move % 4] = move // 4
         self.terminal |= mask
 
     def by_agent_action(self, values: Array) -> Array:
@@ -232,7 +234,7 @@ class FinishedTables(Tables):
 def plain_tables(lakes: Lakes, letters: str) -> Tables:
     """The dynamics of the core's tiles. Any other letter behaves as plain ice."""
     tiles, ahead = lakes.tiles, neighbours(lakes.shape)
-    own = np.arange(len(ahead), dtype=np.int32)[:, None]
+    own = np.arange(len(ahead), dtype=np.int32).repeat(4).reshape(-1, 4)  # broadcasting is slow
     next_state = (tiles != TREE).take(ahead, axis=1) * (ahead - own)
     next_state += own
     goal = tiles == GOAL

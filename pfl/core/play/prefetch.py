@@ -64,20 +64,20 @@ class Prefetcher:
         before, stale = self.numbers[envs], self.stale[envs]
         if self._chooser is not None:
             due = self._episodes[envs] % self._chooser.episodes_per_lake == 0
-            drawing = envs.compress(due if chosen is None else due & (chosen == KEEP))
-            if not self._stock[drawing].all():
+            drawing = envs[due if chosen is None else due & (chosen == KEEP)]
+            if np.count_nonzero(self._stock[drawing]) < len(drawing):
                 self._restock(drawing)
-            self._turn_rings(envs.compress(due & (self._stock[envs] > 0)))
+            self._turn_rings(drawing if chosen is None else envs[due & (self._stock[envs] > 0)])
             if chosen is not None:
                 self.move(envs[chosen != KEEP], chosen[chosen != KEEP])
             self._episodes[envs] += 1
         elif chosen is not None:
             wanted = np.where(chosen == KEEP, np.maximum(before, 0), chosen)
             self.move(envs[wanted != before], wanted[wanted != before])
-        if stale.any():
+        if np.count_nonzero(stale):
             kept = envs[self.stale[envs]]
             self.move(kept, self.numbers[kept])
-        return envs.compress(stale | (self.numbers[envs] != before))
+        return envs[stale | (self.numbers[envs] != before)]
 
     def advance_one(self, chosen: int) -> None:
         """`advance` for a single env, without array calls while the stock lasts."""
@@ -185,10 +185,24 @@ class Prefetcher:
             self.rows[:], self._depth = np.arange(0, count * depth, depth), depth
 
     def _store(self, rows: Array, envs: Array, numbers: Array) -> None:
-        for first in range(0, len(rows), self.world.batch_size):
-            part = slice(first, first + self.world.batch_size)
-            self.lakes.put(rows[part], self._compile(envs[part], numbers[part]))
+        if self._memo and self._memo.covers(numbers):
+            for part in self._in_batches(np.arange(len(rows))):
+                self.lakes.put(rows[part], self._memo.lakes(numbers[part], self.lists))
+        else:
+            keys, done = self._map_keys[envs], 0
+            twins = _first_alike(fold(keys, numbers))
+            is_new = twins == np.arange(len(rows))
+            new_rows = rows[is_new]
+            for batch, lakes in self.world.batches(numbers[is_new], keys[is_new], self.lists):
+                self.lakes.put(new_rows[done : done + len(batch)], lakes)
+                done += len(batch)
+            for part in self._in_batches(np.flatnonzero(~is_new)):
+                self.lakes.put(rows[part], self.lakes.take(rows[twins[part]]))
         self._row_numbers[rows] = numbers
+
+    def _in_batches(self, values: Array) -> list[Array]:
+        size = self.world.batch_size
+        return [values[first : first + size] for first in range(0, len(values), size)]
 
     def _compile(self, envs: Array, numbers: Array) -> CompiledLakes:
         """A lake that is asked for several times is made once."""
@@ -200,3 +214,9 @@ class Prefetcher:
             if len(first) < len(numbers):
                 return self.world.compile(numbers[first], keys[first], self.lists).take(inverse)
         return self.world.compile(numbers, keys, self.lists)
+
+
+def _first_alike(keys: Array) -> Array:
+    """For each key, where it first occurs."""
+    _, first, inverse = np.unique(keys, True, True)
+    return first[inverse]

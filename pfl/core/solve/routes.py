@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pfl.core.model.grid import Array
+from pfl.core.model.grid import Array, flat_places
 from pfl.core.model.tables import Tables
 
 UNREACHABLE = 2**30
@@ -16,21 +16,22 @@ def hops_to(targets: Array, successors: Array) -> Array:
     `targets` is a (graph, node) mask and `successors` is (graph, node, edge) -> node.
     """
     graphs, nodes = targets.shape
-    offsets = np.arange(graphs)[:, None] * nodes
-    edges = (np.moveaxis(successors, 2, 0) + offsets).reshape(-1, targets.size)
+    edges = np.moveaxis(successors, 2, 0).astype(np.intp, "C")
+    edges += np.arange(graphs)[:, None] * nodes
     search = _sweep if nodes <= _SWEEP_NODES else _sparse_search
-    return search(targets.ravel(), edges).reshape(graphs, nodes)
+    return search(targets.ravel(), edges.reshape(-1, targets.size)).reshape(graphs, nodes)
 
 
 def possible_moves(tables: Tables) -> Array:
     """(lake, state, outcome) -> state, or the state itself where no episode can go on that way."""
-    own = np.arange(tables.tiles.shape[1], dtype=np.int32)[:, None]
-    usable = ~tables.terminal[..., None]
+    # These have the last axis in full, as NumPy is slow to broadcast a short one.
+    own = np.arange(tables.tiles.shape[1], dtype=np.int32).repeat(4).reshape(-1, 4)
+    usable = np.stack([~tables.terminal] * 4, axis=-1)
     if not tables.slip.goes_every_way:
         possible = tables.slip.possible(tables.tiles.reshape(-1, tables.area))
         usable = usable & possible.reshape(tables.next_state.shape)
     if tables.event_state is None:
-        return own + (tables.next_state - own) * usable
+        return own + (tables.next_state - own) * usable.view(np.uint8)
     happens = (tables.event_chance > 0) & ~tables.event_ends
     usable = usable[..., None] & happens[:, :, :4]
     moves = np.where(usable, tables.event_state[:, :, :4], own[..., None])
@@ -45,15 +46,16 @@ def hops_to_goal(tables: Tables) -> Array:
 def reachable(tables: Tables) -> Array:
     """(lake, state) mask of the states that an episode can visit."""
     seen = tables.starts
-    origins = np.arange(0, seen.size, seen.shape[1])[:, None, None]
-    moves, frontier = (
-        (possible_moves(tables) + origins).reshape(seen.size, -1),
-        np.flatnonzero(seen),
-    )
+    moves = flat_places(possible_moves(tables), seen.shape[1]).reshape(seen.size, -1)
+    frontier = np.flatnonzero(seen)
+    stamps = np.empty(seen.size, np.intp)
     while frontier.size:
         ahead = moves.take(frontier, axis=0).ravel()
-        frontier = np.unique(ahead.compress(~seen.take(ahead)))
-        seen.put(frontier, True)
+        ahead = ahead.compress(~seen.take(ahead))
+        seen.put(ahead, True)
+        # Of the entries for one state, the one whose number stays goes on: no sort is needed.
+        stamps[ahead] = numbers = np.arange(len(ahead))
+        frontier = ahead.compress(stamps.take(ahead) == numbers)
     return seen
 
 

@@ -32,7 +32,8 @@ def answer_of(layer: Layer, hook: str, lakes: Lakes, moves: Moves, shape: tuple[
                 f"{layer.name}.{hook} gave the mode {int(mode)}, which is out of range: "
                 f"mode_count={layer.mode_count} allows 0 to {layer.mode_count - 1}"
             )
-    return answer.astype(np.int32, copy=False)
+    # Bytes convert several times faster than booleans.
+    return (answer.view(np.uint8) if answer.dtype == bool else answer).astype(np.int32, copy=False)
 
 
 def event_chances_of(layer: Layer, lakes: Lakes, moves: Moves) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pfl.core.model.grid import GOAL, Array
+from pfl.core.model.grid import GOAL, Array, flat_places
 from pfl.core.model.lakes import Lakes
 from pfl.core.model.moves import Moves
 from pfl.core.model.tables import Tables, plain_tables
@@ -99,7 +99,7 @@ class _Boards:
         """(board, tile, direction) states, `move_ends` and pay, given each layer's event."""
         stack, (boards, tiles, _) = self._stack, moves.reached.shape
 
-        def ask(layer: Layer, hook: str, **known: Array) -> Array:
+        def ask(layer: Layer, hook: str, **known: Any) -> Array:
             event = np.full((1, 1, 1), events.get(layer.name, 0))
             lakes, own = self._own_moves(layer, replace(moves, event=event, **known))
             return answer_of(layer, hook, lakes, own, moves.reached.shape)
@@ -111,8 +111,9 @@ class _Boards:
             cut = cut | ask(layer, "move_ends")
         if not (payers := stack.having("move_reward")):
             return state, cut, None
-        origins = ((np.arange(boards) - self.mode) * tiles)[:, None, None]
-        ends, pay = self.tables.terminal.take(origins + state) | cut, np.zeros(state.shape)
+        arrivals = flat_places(state.reshape(boards // stack.modes, -1), stack.modes * tiles)
+        ends = self.tables.terminal.take(arrivals).reshape(state.shape) | cut
+        pay = np.zeros(state.shape)
         for layer in payers:
             pay += ask(layer, "move_reward", ends=ends)
         return state, cut, pay
