@@ -113,8 +113,8 @@ class Hints(NamedTuple):
     Attributes:
         grades: If not 0, a hint leaves each node's share, relative to the prior and to the largest
             share, at a multiple of `1 / grades`. Then there are only finitely many beliefs.
-        lakes: Under fog, an agent with at most so many lakes in mind is told its state, and goes
-            on from bare nodes.
+        lakes: Under fog, an agent with at most so many lakes in mind is told its bearings, and
+            goes on from bare nodes.
     """
 
     grades: int = 0
@@ -137,9 +137,10 @@ def _without_trails(model: Model, beliefs: Beliefs, most_lakes: int) -> tuple[Ar
     told = (lakes <= most_lakes)[owner]
     if not (told & (bare != beliefs.node)).any():
         return np.arange(len(lakes)), beliefs
-    labels = owner * len(model) + told * model.state(bare)
-    labels, parts = grouped(labels, np.where(told, bare, beliefs.node), beliefs.mass)
-    return labels // len(model), parts
+    span = int((bearings := told * model.bearings(bare)).max()) + 1
+    nodes = np.where(told, bare, beliefs.node)
+    labels, parts = grouped(owner * span + bearings, nodes, beliefs.mass)
+    return labels // span, parts
 
 
 def graded(beliefs: Beliefs, unit: Array, grades: int) -> tuple[Array, Beliefs]:

@@ -12,8 +12,8 @@ from pfl.oracle.bayes._model import Model
 _BATCH_PARTICLES = 2**13
 _PARTICLES_A_BELIEF = 16  # allowed on average, where memory matters
 _FEW_PARTICLES = 2**20
-# Growth is not judged on fewer beliefs. That of a finite graph slows down, so it gets longer.
-_JUDGED_IF_ENDLESS, _JUDGED_IF_FINITE = 2_000, 20_000
+_JUDGED_IF_ENDLESS, _JUDGED_IF_FINITE = 2_000, 20_000  # growth is not judged on fewer beliefs
+_FINITE_FORESIGHT = 3  # steps, as the growth of a finite graph soon slows down
 
 
 class Graph:
@@ -118,7 +118,7 @@ class Graph:
         if time < 3 or len(self) < (_JUDGED_IF_ENDLESS if is_endless else _JUDGED_IF_FINITE):
             return
         power = math.log(counts[-1] / counts[-3]) / math.log(time / (time - 2))
-        until = self.steps * (later + 1) if is_endless else min(self.steps, 2 * time)
+        until = self.steps * (later + 1) if is_endless else min(self.steps, time + _FINITE_FORESIGHT)
         with np.errstate(over="ignore"):
             coming = counts[-1] * ((np.arange(time, until) + 1.0) / time) ** power
             if self._load() * (1 + coming.sum() / len(self)) > self._limit:

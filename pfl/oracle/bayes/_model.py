@@ -69,6 +69,10 @@ class Model:
     def rests(self, nodes: Array) -> Array:
         return np.asarray(self.state(nodes) == self._rest)
 
+    def bearings(self, nodes: Array) -> Array:
+        """What the signals of bare nodes tell of the state, under fog. It is 0 at rest."""
+        return self.eyes.bearings(self.lake(nodes), self.state(nodes)) * ~self.rests(nodes)
+
     def entries(self, nodes: Array) -> tuple[Array, Array]:
         """As `moves.entries`, once it has those rows."""
         missing, size = self.moves.missing(nodes), batch_size(4 * self._world.stack.events)

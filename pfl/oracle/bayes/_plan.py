@@ -1,19 +1,18 @@
 """A policy for the task itself, guided by a graph's values, and the return that it is sure of."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from pfl.core.model.grid import Array
-from pfl.oracle.bayes._arrays import distinct
+from pfl.oracle.bayes._arrays import begins, distinct
 from pfl.oracle.bayes._beliefs import Beliefs, Moves, grouped
 from pfl.oracle.bayes._values import Values
 
 _TIE = 1e-12
 _NEGLIGIBLE = 1e-15  # a chance
-_PARTICLES_A_BELIEF = 16
-_COARSE_GRADES = 16, 4, 1
+_PARTICLES_A_BELIEF = 64
+_COARSE_GRADES = 16, 3, 1
 
 
 class Stage(NamedTuple):
@@ -107,11 +106,9 @@ class Plan:
         numbers, beliefs = _added(beliefs, beliefs.keys())
         if self._width is None:
             return numbers, beliefs
-        for keys in self._coarser_keys(beliefs):
-            if len(distinct(keys)[0]) <= self._width:
-                fewer, beliefs = _added(beliefs, keys)
-                numbers = fewer[numbers]
-                break
+        if len(beliefs.first) > self._width:
+            fewer, beliefs = _added(beliefs, _coarse_keys(beliefs, self._width))
+            numbers = fewer[numbers]
         totals, sizes = beliefs.totals, beliefs.sizes
         order = np.argsort(-totals / sizes)
         fits = sizes[order].cumsum() <= self._width * _PARTICLES_A_BELIEF
@@ -121,19 +118,23 @@ class Plan:
         self.given_up += totals[places < 0].sum()
         return places[numbers], beliefs.take(kept)
 
-    def _coarser_keys(self, beliefs: Beliefs) -> Iterator[Array]:
-        """Ever less of each belief, but all of the likeliest ones."""
-        assert self._width is not None
-        if (count := len(beliefs.first)) <= self._width:
-            return
-        likeliest = np.argsort(-beliefs.totals)[: self._width // 2]
-        share = beliefs.mass / np.maximum.reduceat(beliefs.mass, beliefs.first)[beliefs.owner]
-        for grades in _COARSE_GRADES:
-            counted = np.flatnonzero(level := np.rint(share * grades).astype(np.uint64))
-            coarse = Beliefs.of(beliefs.owner[counted], beliefs.node[counted], share[counted])
-            keys = coarse.hash_with(level[counted])
-            keys[likeliest] = np.arange(count)[likeliest]
-            yield keys
+
+def _coarse_keys(beliefs: Beliefs, width: int) -> Array:
+    """Keys with ever less of each belief until `width` are left, but all of the likeliest ones."""
+    likeliest = np.argsort(-beliefs.totals)[: width // 2]
+    share = beliefs.mass / np.maximum.reduceat(beliefs.mass, beliefs.first)[beliefs.owner]
+    for grades in _COARSE_GRADES:
+        level = np.rint(share * grades).astype(np.uint64)
+        counted = np.flatnonzero(level)
+        coarse = Beliefs.of(beliefs.owner[counted], beliefs.node[counted], share[counted])
+        keys = coarse.hash_with(level[counted])
+        keys[likeliest] = likeliest
+        if len(distinct(keys)[0]) <= width:
+            return keys
+    tops = np.flatnonzero(share == 1)
+    keys = len(keys) + beliefs.node[tops[begins(beliefs.owner[tops])]].astype(np.int64)
+    keys[likeliest] = likeliest
+    return keys
 
 
 def _added(beliefs: Beliefs, keys: Array) -> tuple[Array, Beliefs]:

@@ -64,18 +64,34 @@ class Eyes:
             seen = seen[..., :-1]
         return self._keys(seen)[0]
 
-    def all_that_fog_could_show(self, lakes: Array, now: EpisodeState) -> Array:
-        """A hash from whose history the observations under any trail could be worked out.
+    def bearings(self, lakes: Array, states: Array) -> Array:
+        """A number for each state's mode and its offset from the lake's first start."""
+        height, width = self._world.shape
+        mode, tile = np.divmod(states, self._world.tiles)
+        row, col = np.divmod(tile, width)
+        start_row, start_col = np.divmod(self._first_starts[lakes], width)
+        down, right = height + row - start_row, width + col - start_col
+        return np.asarray((mode * 2 * height + down) * 2 * width + right)
 
-        `now.trail` is that of this one move. Built-in layers show no more than the tiles that
-        some move has cleared, but a user's may show anything on the lake.
+    def all_that_fog_could_show(self, lakes: Array, now: EpisodeState) -> Array:
+        """A hash whose history, with that of the sights, settles what is seen under any trail.
+
+        `now.trail` is that of this one move. Built-in layers show no more than what the moves
+        have cleared, and where that lies from the agent. A user's may show anything on the lake.
         """
         stack, contents = self._world.stack, self._contents[lakes]
         lookers = (*stack.hiders, stack.observer, *stack.featurers)
-        if all(type(layer).__module__.startswith("pfl.wrappers.") for layer in lookers):
-            hidden: Any = stack.hidden(view(self._tables, lakes, now))
-            contents = contents * ~hidden
-        return key_of(now.state, now.trail, contents)
+        if not all(type(layer).__module__.startswith("pfl.wrappers.") for layer in lookers):
+            return key_of(now.state, now.trail, contents)
+        hidden: Any = stack.hidden(view(self._tables, lakes, now))
+        rows, tiles = np.nonzero(~hidden)
+        cleared = np.zeros(len(lakes), np.uint64)
+        np.add.at(cleared, rows, key_of(self.bearings(lakes[rows], tiles), contents[rows, tiles]))
+        return key_of(self.bearings(lakes, now.state), cleared)
+
+    @cached_property
+    def _first_starts(self) -> Array:
+        return np.asarray(self._tables.starts.argmax(axis=1))
 
     @cached_property
     def _contents(self) -> Array:
