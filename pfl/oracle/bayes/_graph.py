@@ -118,7 +118,9 @@ class Graph:
         if time < 3 or len(self) < (_JUDGED_IF_ENDLESS if is_endless else _JUDGED_IF_FINITE):
             return
         power = math.log(counts[-1] / counts[-3]) / math.log(time / (time - 2))
-        until = self.steps * (later + 1) if is_endless else min(self.steps, time + _FINITE_FORESIGHT)
+        until = (
+            self.steps * (later + 1) if is_endless else min(self.steps, time + _FINITE_FORESIGHT)
+        )
         with np.errstate(over="ignore"):
             coming = counts[-1] * ((np.arange(time, until) + 1.0) / time) ** power
             if self._load() * (1 + coming.sum() / len(self)) > self._limit:

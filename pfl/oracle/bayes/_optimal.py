@@ -1,6 +1,6 @@
 """Tries ever fewer hints, until the bounds meet or the beliefs no longer fit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -22,7 +22,10 @@ from pfl.oracle.bayes._values import Values
 _MAX_STEPS = 20_000  # time limit x episodes
 _MAX_BELIEFS = 10**8
 _ROUNDING = 1e-10  # bounds this close, relative to the rewards, have met
-_LEAST_WIDTH = 256
+_PLAN_SHARE, _LEAST_WIDTH = 16, 256  # a plan holds that part of `max_beliefs`, or so many a step
+_FINER_GRADES = 4, 16, 64, 256
+_REFINING_SHARE = 10  # each of those is tried with a tenth of `max_beliefs`
+_CLOSE_ENOUGH = 1e-4  # a relative gap that is not worth it
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,33 +83,38 @@ def bayes_optimal(
     if steps * episodes > _MAX_STEPS:
         checks.refuse("the time limit x episodes", steps * episodes, f"at most {_MAX_STEPS:,}")
     tables, chances = prior_lakes(world, core_of(env).map_index, prior, weights)
-    width = max(limit // (16 * steps * episodes), 4 * len(chances), _LEAST_WIDTH)
-    result: BayesOptimal | None = None
-    for hints in _ever_fewer_hints(world.stack.observes_hidden, len(chances)):
+    width = max(limit // (_PLAN_SHARE * steps * episodes), 4 * len(chances), _LEAST_WIDTH)
+
+    def attempt(hints: Hints, most: int, before: BayesOptimal | None) -> BayesOptimal | None:
         try:
-            graph = Graph(Model(world, tables, chances), hints, steps, episodes, limit)
+            graph = Graph(Model(world, tables, chances), hints, steps, episodes, most)
             values = Values(graph)
-            plan = Plan(values, width if graph.is_hinted else None)
+            return tighter(before, values, Plan(values, width if graph.is_hinted else None))
         except Outgrown:
-            break
-        if (result := _tighter(result, values, plan)).exact:
-            break
-    if result is None:
+            return None
+
+    if (result := attempt(Hints(1, len(chances)), limit, None)) is None:
         raise ValueError(
             f"even bounds would take more than max_beliefs={limit:,} beliefs. Raise it, or use "
             "fewer lakes in the prior, a smaller lake or a shorter time limit"
         )
+    has_fog = world.stack.observes_hidden and len(chances) > 1
+    for hints in [Hints(1, lakes=1)] * has_fog + [Hints()]:
+        if result.exact or (better := attempt(hints, limit, result)) is None:
+            break
+        result = better
+    for grades in _FINER_GRADES:
+        if result.upper - result.lower <= _CLOSE_ENOUGH * abs(result.upper):
+            break
+        if (
+            better := attempt(Hints(grades, len(chances)), limit // _REFINING_SHARE, result)
+        ) is None:
+            break
+        result = better
     return result
 
 
-def _ever_fewer_hints(has_fog: bool, lakes: int) -> Iterator[Hints]:
-    yield Hints(grades=1, lakes=lakes)
-    if has_fog and lakes > 1:
-        yield Hints(grades=1, lakes=1)
-    yield Hints()
-
-
-def _tighter(before: BayesOptimal | None, values: Values, plan: Plan) -> BayesOptimal:
+def tighter(before: BayesOptimal | None, values: Values, plan: Plan) -> BayesOptimal:
     model, upper, returns = values.graph.model, values.best, plan.returns
     new_agent: Callable[[], Agent] = partial(Agent, plan.stages, model.eyes, model.signals)
     if before is not None:
