@@ -40,8 +40,8 @@ CASES = [
     Case("9×9 room, 8 goals, 3 episodes of 20 steps", ROOM, 3, RIM, "exact, 5 s"),
     Case("9×9 room, 80 goals, 3 episodes of 20 steps", ROOM, 3, EVERYWHERE),
 ]
-HEADER = """| Task | Runs | Exact | Mean bounds | Full knowledge | CPU seconds | Slowest | Target |
-|---|--:|--:|--:|--:|--:|--:|---|"""
+HEADER = """| Task | Runs | Exact | `upper` | Gap | Full knowledge | CPU seconds | Slowest | Target |
+|---|--:|--:|--:|--:|--:|--:|--:|---|"""
 
 
 def measured(case: Case, lakes: int) -> str:
@@ -54,12 +54,12 @@ def measured(case: Case, lakes: int) -> str:
             results.append(oracle.bayes_optimal(env, case.prior))
         seconds.append(time.process_time() - began)
         knowing.append(case.episodes * oracle.best_success(env))
-    bounds = "refused"
+    bounds = "refused", ""
     if results:
         lower, upper = np.mean([(result.lower, result.upper) for result in results], axis=0)
-        bounds = f"{lower:.4f} to {upper:.4f}"
+        bounds = f"{upper:.4f}", f"{upper - lower:.5f}"
     known = f"{np.mean(knowing):.4f}" if case.prior == "actions" else ""
-    cells = case.label, len(seconds), sum(result.exact for result in results), bounds, known
+    cells = case.label, len(seconds), sum(result.exact for result in results), *bounds, known
     cells += f"{np.mean(seconds):.2f}", f"{max(seconds):.2f}", case.target
     return "| " + " | ".join(map(str, cells)) + " |"
 

@@ -46,6 +46,11 @@ class Graph:
     def __len__(self) -> int:
         return len(self.numbering)
 
+    def spare_trails(self) -> int:
+        """How many more the model may make."""
+        room = _FEW_PARTICLES + self._limit * _PARTICLES_A_BELIEF // 2
+        return room // self.model.trail_size - self.model.trails
+
     def _explore(self, resting: Array, later: int) -> Array:
         """One episode, with `later` to follow. Returns the new beliefs at rest."""
         known, counts = len(self), list[int]()
@@ -108,7 +113,7 @@ class Graph:
 
     def _load(self) -> int:
         """The number of beliefs, or its equal in memory where they are large."""
-        bulk = self._particles.size + 4 * self.model.trails
+        bulk = self._particles.size + self.model.trails * self.model.trail_size
         return max(len(self), (bulk - _FEW_PARTICLES) // _PARTICLES_A_BELIEF)
 
     def _judge_growth(self, counts: list[int], later: int) -> None:

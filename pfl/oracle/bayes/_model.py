@@ -49,7 +49,13 @@ class Model:
 
     @property
     def trails(self) -> int:
+        """How many nodes have one."""
         return len(self._trails)
+
+    @property
+    def trail_size(self) -> int:
+        """Such a node takes about as much memory as so many particles."""
+        return 4 + self._world.tiles // 16
 
     def first_nodes(self) -> Array:
         """(lake,) at rest, in full fog."""

@@ -12,6 +12,7 @@ from pfl.oracle.bayes._values import Values
 _TIE = 1e-12
 _NEGLIGIBLE = 1e-15  # a chance
 _PARTICLES_A_BELIEF = 64
+_TRAIL_SHARE = 64  # a step goes on from that part of the trails that are left, as each makes more
 _COARSE_GRADES = 16, 3, 1
 
 
@@ -111,7 +112,10 @@ class Plan:
             numbers = fewer[numbers]
         totals, sizes = beliefs.totals, beliefs.sizes
         order = np.argsort(-totals / sizes)
-        fits = sizes[order].cumsum() <= self._width * _PARTICLES_A_BELIEF
+        room = self._width * _PARTICLES_A_BELIEF
+        if self._model.has_fog:
+            room = min(room, len(self._model.prior) + self._values.graph.spare_trails() // _TRAIL_SHARE)
+        fits = sizes[order].cumsum() <= room
         kept = order[fits & (totals[order] > _NEGLIGIBLE)]
         places = np.full(len(totals), -1)
         places[kept] = np.arange(len(kept))
