@@ -212,6 +212,12 @@ def test_more_beliefs_give_tighter_bounds_around_the_value():
     assert f"from {loose.lower:.4f} to {loose.upper:.4f}" in str(loose)
 
 
+def test_beliefs_that_fit_give_an_exact_value_however_their_chances_round():
+    env = make(map_seed=0, permute_actions=True, mirror_prob=0.3, max_episode_steps=30)
+    env.reset(options={"map_index": 57})  # it takes 25,000 beliefs, some on a rounding boundary
+    assert bayes_optimal(env).exact
+
+
 def play(env, agent, **reset):
     """The return of each episode of one trial."""
     (seen, info), reward, done = env.reset(**reset), 0.0, False

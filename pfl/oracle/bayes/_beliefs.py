@@ -12,7 +12,7 @@ from pfl.oracle.bayes._arrays import begins, distinct, spread
 from pfl.oracle.bayes._model import Model
 
 _ROUNDING = 1e-13  # shares that differ by less are equal
-_DROPPED_BITS = np.uint64(12)  # of a weight's 52, for the same reason
+_DROPPED_BITS = 16  # of the 52 in a chance, for the same reason
 _MOST_PARTICLES = 2**25  # made at once
 
 
@@ -53,11 +53,11 @@ class Beliefs(NamedTuple):
         owner, places = spread(self.first[which], self.sizes[which])
         return Beliefs.of(owner, self.node[places], self.mass[places])
 
-    def keys(self) -> Array:
-        """A hash of each belief's nodes and their chances, whatever its total."""
-        bits = (self.mass / self.totals.take(self.owner)).view(np.uint64)
-        rounded = (bits >> (_DROPPED_BITS - np.uint64(1))) + np.uint64(1) >> np.uint64(1)
-        return self.hash_with(rounded)
+    def keys(self, lean: float = 0.5) -> Array:
+        """A hash of each belief's nodes and their chances, which `lean` rounds down (0) or up."""
+        bits = (self.mass / self.totals.take(self.owner)).view(np.int64)
+        rounded = (bits + int(lean * 2**_DROPPED_BITS)) >> _DROPPED_BITS
+        return self.hash_with(rounded.view(np.uint64))
 
     def hash_with(self, values: Array) -> Array:
         """Of each belief's nodes, each with a uint64 value."""

@@ -33,7 +33,7 @@ class Graph:
             Ragged(choice=np.int32, target=np.int32, chance=np.float64) for _ in range(2)
         )
         self.pay, self.rests = Growing(np.zeros((0, 4))), Growing(np.zeros(0, bool))
-        self.numbering, self.is_hinted, self._limit = Numbering(), False, limit
+        self._numbering, self.is_hinted, self._limit = Numbering(), False, limit
         self._particles = Ragged(node=np.int32, mass=np.float64)
         self._sizes = Growing(np.zeros(0, np.intp))
         self._earliest = Growing(np.zeros(0, np.intp))  # the least time at which each is held
@@ -44,7 +44,14 @@ class Graph:
                 break
 
     def __len__(self) -> int:
-        return len(self.numbering)
+        return len(self._numbering)
+
+    def find(self, beliefs: Beliefs) -> Array:
+        """-1 for those that are not here. Sums in another order may have rounded the other way."""
+        numbers = self._numbering.find(beliefs.keys())
+        for lean in (0.49, 0.51) if not self.is_hinted and numbers.min(initial=0) < 0 else ():
+            numbers = np.where(numbers < 0, self._numbering.find(beliefs.keys(lean)), numbers)
+        return numbers
 
     def spare_trails(self) -> int:
         """How many more the model may make."""
@@ -99,7 +106,7 @@ class Graph:
         """For each belief that the hints leave: its posterior, its number, and its chance."""
         parent, beliefs = self.hints.apply(self.model, posteriors)
         self.is_hinted |= beliefs is not posteriors
-        (numbers, new), totals = self.numbering.number(beliefs.keys()), beliefs.totals
+        (numbers, new), totals = self._numbering.number(beliefs.keys()), beliefs.totals
         fresh = beliefs.take(new)
         rows, mass = self._particles.missing(numbers[new]), fresh.mass / totals[new][fresh.owner]
         self._particles.fill(rows, fresh.owner, node=fresh.node, mass=mass)

@@ -86,7 +86,7 @@ class Plan:
     def _greedy(self, beliefs: Beliefs, later: int, left: int) -> Array:
         graph, count = self._values.graph, len(beliefs.first)
         parent, pieces = graph.hints.apply(self._model, beliefs)
-        numbers = graph.numbering.find(pieces.keys())
+        numbers = graph.find(pieces)
         # Hints can leave a piece of a true posterior that no run of hints leads to.
         parent, mass = parent[found := numbers >= 0], pieces.totals[found]
         known = np.bincount(parent, mass, count)
@@ -114,7 +114,9 @@ class Plan:
         order = np.argsort(-totals / sizes)
         room = self._width * _PARTICLES_A_BELIEF
         if self._model.has_fog:
-            room = min(room, len(self._model.prior) + self._values.graph.spare_trails() // _TRAIL_SHARE)
+            room = min(
+                room, len(self._model.prior) + self._values.graph.spare_trails() // _TRAIL_SHARE
+            )
         fits = sizes[order].cumsum() <= room
         kept = order[fits & (totals[order] > _NEGLIGIBLE)]
         places = np.full(len(totals), -1)
