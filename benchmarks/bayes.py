@@ -40,7 +40,7 @@ CASES = [
     Case("9×9 room, 8 goals, 3 episodes of 20 steps", ROOM, 3, RIM, "exact, 5 s"),
     Case("9×9 room, 80 goals, 3 episodes of 20 steps", ROOM, 3, EVERYWHERE),
 ]
-HEADER = """| Task | Runs | Exact | `upper` | Gap | Full knowledge | CPU seconds | Slowest | Target |
+HEADER = """| Task | Runs | Exact | `upper` | Gap | Full knowledge | CPU, s | Slowest | Target |
 |---|--:|--:|--:|--:|--:|--:|--:|---|"""
 
 
