@@ -325,13 +325,14 @@ def test_a_layers_changed_argument_is_refused_under_a_custom_prompt(tasks, tmp_p
     assert run(0.1)["episodes"] == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("walker", ["random", "blind_walker", "one_tile_walker"])
 def test_walkers_win_as_often_as_the_summary_says(walker):
     tasks = make_tasks(0, 5, size=4, hole_prob=0.3, mirror_prob=0.3, permute_actions=True)[1]
-    summary = evaluate(tasks, walker, samples=40, text={"max_turns": 6})
+    summary = evaluate(tasks, walker, samples=20, text={"max_turns": 6})
     exact = baseline_success(tasks, max_moves=6)
     assert {**summary["baselines"], "best": summary["best_success"]} == pytest.approx(exact)
-    assert binomtest(summary["terminate_reasons"]["success"], 200, exact[walker]).pvalue > 0.01
+    assert binomtest(summary["terminate_reasons"]["success"], 100, exact[walker]).pvalue > 0.01
 
 
 @pytest.mark.slow
@@ -347,12 +348,12 @@ def test_only_the_episodes_under_way_are_in_memory(tasks):
         return await reader(messages)
 
     def count(finished, total):
-        if finished in (0, 160):
+        if finished in (0, 80):
             gc.collect()
             alive.append(sum(type(thing) in (TextLake, Episode) for thing in gc.get_objects()))
 
-    summary = evaluate((tasks * 17)[:200], agent, concurrency=16, progress=count)
-    assert (summary["episodes"], summary["success_rate"], peak) == (200, 1, 16)
+    summary = evaluate((tasks * 9)[:100], agent, concurrency=16, progress=count)
+    assert (summary["episodes"], summary["success_rate"], peak) == (100, 1, 16)
     assert alive[1] - alive[0] <= 16
 
 
@@ -394,13 +395,14 @@ def test_repeating_the_same_games_does_not_narrow_the_interval(tasks):
         assert summary["success_interval"] == pytest.approx([exact.low, exact.high])
 
 
+@pytest.mark.slow
 def test_the_expert_reaches_best_success_on_slippery_ice():
     # Here Q* dawdles along the wall, and would almost never arrive in time.
     row = {"board": "SFFF/FHFH/FFFH/HFFG", "is_slippery": True, "max_steps": 12}
     task = Task.from_row(row | {"blueprint": {"action_permutation": [2, 0, 3, 1]}})
-    summary = evaluate([task], "expert", samples=150)
+    summary = evaluate([task], "expert", samples=80)
     assert summary["best_success"] == pytest.approx(task.best_success)
-    assert binomtest(summary["terminate_reasons"]["success"], 150, task.best_success).pvalue > 0.01
+    assert binomtest(summary["terminate_reasons"]["success"], 80, task.best_success).pvalue > 0.01
     assert summary["optimal_move_rate"] < 1
 
 

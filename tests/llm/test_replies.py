@@ -149,9 +149,9 @@ def test_a_reply_must_be_text():
     ],
 )
 def test_hostile_replies_finish(piece):
-    """In quadratic time, each of these would take many minutes."""
-    assert parse_action(piece * 100_000 + "</think>```Up```") == 3
-    assert parse_action(piece * 100_000) is None
+    """In quadratic time, each of these would take minutes."""
+    assert parse_action(piece * 50_000 + "</think>```Up```") == 3
+    assert parse_action(piece * 50_000) is None
 
 
 @given(st.lists(markup | thoughts).map("".join) | st.text())

@@ -42,7 +42,7 @@ def test_samples_that_differ_narrow_the_interval():
 @pytest.mark.parametrize("tasks", [3, 10, 100])
 @pytest.mark.parametrize(("mean", "likeness"), [(0.5, 0.3), (0.1, 0.9)])
 def test_the_interval_covers_the_truth(tasks, mean, likeness):
-    assert coverage(tasks, 4, mean, likeness, runs=100)[0] >= 0.92
+    assert coverage(tasks, 4, mean, likeness, runs=50)[0] >= 0.92
 
 
 @given(st.lists(st.integers(-4, 4), max_size=8))

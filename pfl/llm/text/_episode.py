@@ -4,7 +4,7 @@ import inspect
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -101,7 +101,8 @@ class Episode:
     def to_row(self) -> dict[str, Any]:
         """Everything above, as JSON-ready values."""
         derived = ("won", "reward", "turns", "actions", "last_action", "usage", "cost")
-        return {name: getattr(self, name) for name in derived} | asdict(self)
+        steps = [dict(vars(step)) for step in self.steps]
+        return {name: getattr(self, name) for name in derived} | vars(self) | {"steps": steps}
 
 
 async def play_episode(env: TextLake, agent: Agent, *, seed: int | None = None) -> Episode:
