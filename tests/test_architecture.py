@@ -109,7 +109,7 @@ def test_no_part_uses_anothers_private_names():
     "code",
     [
         "env.unwrapped._play",
-        "core._s = 3",
+        "core._ready = True",
         "getattr(core, '_play')",
         "from pfl.vector._env import VectorLakeEnv",
         "from pfl.core.play.scalar import _UNIFORMS_AHEAD",

@@ -139,7 +139,7 @@ class LakeEnv(gym.Env[Any, Any]):
 
     def current_info(self) -> dict[str, Any]:
         """The `info` that a step to the current state gives."""
-        return self._loaded().info(self.s)
+        return self._loaded().info(self.s, self._play.was_cut)
 
     def compute_q_table(
         self,
@@ -404,7 +404,7 @@ class LakeEnv(gym.Env[Any, Any]):
         """The observation and the info."""
         play = self._play
         state = play.state
-        info, stack = play.info(state), play.world.stack
+        info, stack = play.info(state, play.was_cut), play.world.stack
         if self._screen.render_mode == "human":
             self.render()
         if stack.observes:

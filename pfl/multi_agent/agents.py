@@ -125,8 +125,10 @@ class Agents:
             seen = [np.int64(tables.observation[play.origin + state]) for state in states]
         else:
             seen = np.array(states, np.int64).flat  # PettingZoo's tests want NumPy integers
-        informed = tables.infos or stack.lake_informers
-        return seen, list(map(play.info, states)) if informed else [{} for _ in states]
+        if not (tables.infos or stack.lake_informers):
+            return seen, [{} for _ in states]
+        cut = (self.done[agent] and not tables.is_plain for agent in agents)
+        return seen, list(map(play.info, states, cut))
 
     def view(self, agents: list[int]) -> View:
         if self.play.number is None:

@@ -185,7 +185,7 @@ class SharedLakes:
         return {"playing": ~self._episodes.now.over, **self._layer_infos()}
 
     def _layer_infos(self) -> dict[str, Array]:
-        infos = self._episodes.lakes.infos(self._episodes.now.state)
+        infos = self._episodes.infos()
         return {name: v if v.ndim > 1 else self._per_agent(v) for name, v, _ in infos}
 
     def _per_agent(self, values: Array) -> Array:

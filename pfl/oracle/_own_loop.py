@@ -39,7 +39,7 @@ class OwnLoop:
     def need(self, indices: Array) -> tuple[str, int, Any] | None:
         """Why it is no function of the observation, and the lake and episode that showed it."""
         for lake in np.linspace(0, len(indices) - 1, _TRIED_LAKES).astype(int).tolist():
-            self._noted = noted = []
+            self._noted = noted = list[tuple[Any, Array]]()
             episode = self._episode(indices.item(lake), forget=True)
             self._noted = None
             if self._has_changed or self._watch.has_changed():
@@ -59,7 +59,7 @@ class OwnLoop:
                 forget = runs.forgets(len(played), 1, self._generator).item()
                 played.append(self._episode(indices.item(row), forget))
             wins, returns = zip(*played, strict=True)
-            tally.add(row[None], np.sum(wins, axis=0)[None], np.array([sum(returns)]))
+            tally.add(np.array([row]), np.sum(wins, axis=0)[None], np.array([sum(returns)]))
             played = []
 
     def _episode(self, index: int, forget: bool) -> tuple[list[bool], float]:

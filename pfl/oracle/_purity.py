@@ -57,14 +57,14 @@ class Watch:
         return not data_equivalence(self._generator_states(), self._luck, exact=True)
 
     def _generator_states(self) -> list[Any]:
-        states: list[Any] = [hash(random.getstate()), np.random.get_state()[1:3]]  # noqa: NPY002
+        states: list[Any] = [hash(random.getstate()), np.random.get_state(legacy=False)]  # noqa: NPY002
         for thing in self._kept.values():
             if isinstance(thing, np.random.Generator):
                 states.append(thing.bit_generator.state)
             elif type(thing) is random.Random:
                 states.append(hash(thing.getstate()))
             elif isinstance(thing, np.random.RandomState):
-                states.append(thing.get_state()[1:3])
+                states.append(thing.get_state(legacy=False))
         return states
 
     def after(self, answer: T) -> T:

@@ -203,7 +203,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
     def _info(self, mask: Array | None) -> dict[str, Any]:
         """The infos of the envs in `mask`, or of all, each with Gymnasium's `_name` mask."""
         now = self._episodes.now
-        info, entries = {}, self._episodes.lakes.infos(now.state)
+        info, entries = {}, self._episodes.infos()
         if self._trial_episodes:
             for name, values in (("episode_over", now.over), ("episode_in_trial", now.in_trial)):
                 entries.append((name, values.copy(), np.ones(self.num_envs, bool)))

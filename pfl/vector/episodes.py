@@ -27,7 +27,7 @@ class Episodes:
         self.now = EpisodeState.blank(world, count, trails)
         self.generator, self.slips = np.random.default_rng(), SlipSampler()
         self.seed: int | None = None  # of the generator
-        self.ready = False
+        self.ready, self._stopped = False, self.now.over
         self.pictures = Pictures(None, count)
         self.show_as(render_mode)
 
@@ -61,6 +61,7 @@ class Episodes:
         """Returns the rewards."""
         before, world = self.now, self.lakes.world
         self.now, rewards = self.lakes.gather(partial(self._step, actions))
+        self._stopped = self.now.over  # which a trial's time limit adds to
         if world.trial_episodes:
             self.now = within_trial(world, before, self.now, self.starts)
         return rewards
@@ -89,6 +90,14 @@ class Episodes:
 
     def observe(self, envs: Any = ALL) -> Any:
         return self.lakes.gather(self._observe, envs)
+
+    def infos(self) -> list[tuple[str, Array, Array]]:
+        """The layers' entries: each name, its values, and a mask of the envs that have it."""
+        entries, stack = self.lakes.infos(self.now.state), self.lakes.world.stack
+        for name, values, _ in entries:
+            if name in stack.values_to_come and stack.ends_moves:
+                values[self._stopped & self.now.over] = 0
+        return entries
 
     def scene(self, env: int) -> Scene:
         self.check_ready("reading or drawing a lake")

@@ -150,6 +150,26 @@ def test_an_end_by_move_ends_is_final_and_no_success():
     assert ends.keys() == {(1, False), (2, False), (2, True)}
 
 
+def test_q_star_is_zero_after_such_an_end_in_every_form():
+    def stack():
+        env = CrackingIce(LakeEnv(fixed_map=["S%G", "FFF"]), risk=1)
+        return TimeLimit(w.EmitQStar(env), 1)
+
+    for action, is_zero in ((RIGHT, True), (DOWN, False)):  # running out of time leaves it
+        env, game = stack(), shared_lake_v0.parallel_env(1, stack=stack())
+        vectors = [pfl.vectorize(one, 1) for one in (stack(), w.Trials(stack(), 2))]
+        games = shared_lake_v0.vector_env(1, 1, stack=stack())
+        for one in (env, game, games, *vectors):
+            one.reset()
+        values = [
+            env.step(action)[4]["q_star"],
+            game.step({"agent_0": action})[4]["agent_0"]["q_star"],
+            games.step([[action]])[4]["final_q_star"],
+            *(envs.step([action])[4]["q_star"] for envs in vectors),
+        ]
+        assert [not q.any() for q in values] == [is_zero] * 5
+
+
 def test_move_ends_works_without_events():
     class Fragile(pfl.Layer):
         def move_ends(self, lakes, moves):

@@ -103,5 +103,5 @@ def _episode_from_2(row: Record) -> Record:
         | step
         for step in row["steps"]
     ]
-    known = {"usage": {}, "attempts": [row["won"]], "tier": tier and tier[1]}
+    known: dict[str, Any] = {"usage": {}, "attempts": [row["won"]], "tier": tier and tier[1]}
     return unknown | known | row | {"steps": steps}

@@ -227,12 +227,14 @@ class ScalarLake:
                 self.trail[first + self.tables.ahead[before % area * 4 + direction]] |= TOUCHED
             self.trail[first + state % area] = STOOD
 
-    def info(self, state: int) -> dict[str, Any]:
+    def info(self, state: int, was_cut: bool) -> dict[str, Any]:
         stack = self.world.stack
         info = stack.lake_info(self._lake or self.lake) if stack.lake_informers else {}
         for name, table, is_mutable in self.tables.infos:
             value = table[self.origin + state]
             info[name] = value.copy() if is_mutable else value
+        for name in stack.values_to_come if was_cut else ():
+            info[name] = np.zeros_like(info[name])[()]
         return info
 
     def view(self) -> View:

@@ -21,7 +21,7 @@ def compile_tables(stack: Stack, lakes: Lakes, shared: bool = False) -> Tables:
     """With `shared`, also what becomes of a move that another agent blocks."""
     count, tiles = lakes.tiles.shape
     boards = _Boards(stack, lakes)
-    tables, branches = boards.tables, bool(stack.eventful or stack.having("move_ends"))
+    tables, branches = boards.tables, bool(stack.eventful or stack.ends_moves)
     if not (stack.stateful or branches or stack.having("move_reward")):
         return tables
 

@@ -155,10 +155,12 @@ class Infos:
     Attributes:
         looks: How to draw the layer's letters. A letter without a look is drawn as itself.
         blueprint_key: The blueprint entry that `save` writes and `load` reads.
+        values_to_come: Names of `state_info` entries that read 0 after an end by `move_ends`.
     """
 
     looks: ClassVar[Mapping[str, Look]] = {}
     blueprint_key: str | None = None
+    values_to_come: ClassVar[tuple[str, ...]] = ()
 
     def state_info(self, lakes: Lakes, tables: Tables) -> Mapping[str, Array]:
         """`info` entries as (lake, state, ...) arrays, from the finished tables."""

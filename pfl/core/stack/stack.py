@@ -35,6 +35,8 @@ class Stack:
         self.chooser = next(iter(self.having("choose_lakes")), None)
         self.landscaper = next(iter(self.having("draw_terrain")), None)
         self.spares_routes = bool(self.landscaper and self.landscaper.holes_in_dead_ends)
+        self.values_to_come = {name for layer in self.layers for name in layer.values_to_come}
+        self.ends_moves = bool(self.having("move_ends"))
         self.looks = {k: look for layer in self.layers for k, look in layer.looks.items()}
         self.letters = CORE_LETTERS + "".join(layer.letters for layer in self.layers)
 
