@@ -252,3 +252,20 @@ def test_call_and_attributes_answer_as_in_sync():
         native.set_attr("P", {})
     with pytest.raises(ValueError, match="s must be states from 0 to 127"):
         native.set_attr("s", 128)
+
+
+@pytest.mark.parametrize("maps", [[["SHFG"]], [["SHFG"], ["SCFG"]]], ids=["ends", "and on the way"])
+def test_a_large_batch_is_paid_as_a_small_one_is(maps):
+    class Tips(pfl.Layer):
+        letters = "C"
+
+        def dynamics(self, lakes, tables):
+            tables.reward += 0.25 * lakes.where("C") - 0.5 * lakes.where("H")
+
+    core = Tips(pfl.LakeEnv(width=4, height=2, min_hops=1))
+    maps = [[*rows, "FFFF"] for rows in maps]
+    envs = pfl.vectorize(pfl.wrappers.RegenerateOnReset(core, maps=maps), 4096)
+    envs.reset(seed=0)
+    expected = np.where(envs.map_index == 0, -0.5, 0.25)
+    assert len(set(expected)) == len(maps)
+    assert (envs.step(np.full(4096, pfl.RIGHT))[1] == expected).all()

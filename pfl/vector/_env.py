@@ -99,7 +99,8 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             final = self._final_entries(ended)
             episodes.autoreset(self._ended)
             self._ended = _NO_ENVS
-        episodes.pictures.note(episodes.scene)
+        if episodes.pictures.mode:
+            episodes.pictures.note(episodes.scene)
         return episodes.observe(), rewards, terminated, truncated, final | self._info(None)
 
     def render(self) -> tuple[Any, ...]:

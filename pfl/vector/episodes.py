@@ -128,13 +128,16 @@ class Episodes:
         return int(group.lakes.start_counts.take(rows).max())
 
     def _step(self, actions: Array, group: Group) -> tuple[EpisodeState, Array]:
-        envs, tables = group.envs, group.lakes.tables
+        envs, lakes = group.envs, group.lakes
         origin, now = self.lakes.origin[envs], self.now.take(envs)
-        return step(tables, origin, now, actions[envs], self.luck(group))
+        luck = self.luck(group)
+        return step(lakes.tables, origin, now, actions[envs], luck, lakes.pays_only_ends)
 
     def _observe(self, group: Group) -> Any:
-        rows, now = self.lakes.rows[group.envs], self.now.take(group.envs)
-        return observe(group.world, group.lakes.tables, rows, now)
+        world, tables, envs = group.world, group.lakes.tables, group.envs
+        if not world.stack.observes and tables.observation is None:  # a tenth of a small step
+            return self.now.state[envs].astype(np.int64)
+        return observe(world, tables, self.lakes.rows[envs], self.now.take(envs))
 
     def _starts(self, group: Group) -> Array:
         lakes, rows = group.lakes, self.lakes.rows.take(group.envs)

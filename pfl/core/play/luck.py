@@ -28,7 +28,7 @@ Luck = Callable[[Tables, Array, Array], tuple[Array, Any]]
 
 def luck_of(uniforms: Array, tables: Tables, places: Array, actions: Array) -> tuple[Array, Any]:
     """With one uniform per agent bound to it, this is a `Luck`."""
-    moves = tables.tiles.take(places), places // tables.area, actions, uniforms
+    moves = look_up(tables.tiles, places), places // tables.area, actions, uniforms
     directions = tables.slip.directions(*(array.ravel() for array in moves))
     if tables.events == 1:
         return directions.reshape(places.shape), None
@@ -71,9 +71,9 @@ class SlipSampler:
         self, generator: np.random.Generator, tables: Tables, places: Array, actions: Array
     ) -> tuple[Array, Any]:
         """With a generator bound to it, this is a `Luck`."""
-        if tables.slip.varies or not tables.slip.is_random:
-            return luck_drawn(generator, tables, places, actions)
         if tables.slip is not self._slip:
+            if tables.slip.varies or not tables.slip.is_random:
+                return luck_drawn(generator, tables, places, actions)
             self._slip, self._lookup = tables.slip, _direction_table(tables.slip)
             self._cuts = {code: cuts.tolist() for code, cuts in tables.slip.cuts.items()}
         keys = np.multiply(look_up(tables.tiles, places), _KEYS_PER_TILE, dtype=np.intp)

@@ -17,6 +17,7 @@ from pfl.core.play.luck import Luck, events_by
 from pfl.core.world import World
 
 ALL, _NONE = slice(None), slice(0)
+_LARGE_BATCH = 2048
 # NumPy would convert plain numbers on each call, which takes as long as the call does.
 _NO, _ZERO, _ONE, _FOUR = map(np.array, (False, 0, 1, 4))
 
@@ -104,16 +105,29 @@ def _put(array: Any, where: Any, value: Any) -> Any:
 
 
 def step(
-    tables: Tables, origin: Array, now: EpisodeState, actions: Array, luck: Luck
+    tables: Tables,
+    origin: Array,
+    now: EpisodeState,
+    actions: Array,
+    luck: Luck,
+    pays_only_ends: bool = False,
 ) -> tuple[EpisodeState, Array]:
-    """For one agent on each lake: the episodes after their actions, and the rewards."""
+    """For one agent on each lake: the episodes after their actions, and the rewards.
+
+    `pays_only_ends`, as `CompiledLakes` knows it, spares a large batch its worst cache misses.
+    """
     places = origin + now.state
     way, spare = aim(tables, places, actions, luck)
     state, extra, cut = land(tables, places, way, spare)
     if (idle := now.over.nonzero()[0]).size:
         state[idle] = now.state[idle]
     arrival = origin + state
-    reward, ends = look_up(tables.reward, arrival), look_up(tables.terminal, arrival)
+    ends = look_up(tables.terminal, arrival)
+    if pays_only_ends and len(ends) >= _LARGE_BATCH:
+        reward, paid = np.zeros(len(ends)), ends.nonzero()[0]
+        reward[paid] = look_up(tables.reward, arrival[paid])
+    else:
+        reward = look_up(tables.reward, arrival)
     if extra is not None:
         reward += extra
     if idle.size:

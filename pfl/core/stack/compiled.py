@@ -24,6 +24,7 @@ class CompiledLakes:
     redrawn: Array  # (lake,) 0, or the attempt whose terrain replaced the first valid one
     start_counts: Array  # (lake,)
     starts: Array  # (lake, most starts of any lake), padded
+    pays_only_ends: bool  # whether `tables.reward` is 0 wherever an episode goes on
 
     @classmethod
     def of(cls, stack: Stack, lakes: Lakes, redrawn: Array, shared: bool) -> CompiledLakes:
@@ -40,7 +41,9 @@ class CompiledLakes:
         starts = np.zeros((len(lakes), counts.max()), np.intp)
         starts[np.arange(starts.shape[1]) < counts[:, None]] = state
         placed = lakes.tiles if stack.stateful or stack.having("board_in_mode") else None
-        return cls(stack, tables, placed, dict(lakes.data), infos, redrawn, counts, starts)
+        only_ends = not ((tables.reward != 0) & ~tables.terminal).any()
+        data = dict(lakes.data)
+        return cls(stack, tables, placed, data, infos, redrawn, counts, starts, only_ends)
 
     @classmethod
     def of_shared(cls, lake: Lake) -> CompiledLakes:
@@ -79,6 +82,7 @@ class CompiledLakes:
         """Overwrites `rows` with the lakes of `source`."""
         for mine, theirs in zip(self.arrays(), source.arrays(), strict=True):
             mine[rows] = theirs
+        self.pays_only_ends &= source.pays_only_ends
         tables, boards = self.tables, len(self) * self.tables.modes
         tables.slip = tables.slip.with_boards(tables._boards(rows), boards, source.tables.slip)
         most = source.starts.shape[1]
