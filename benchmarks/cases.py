@@ -39,7 +39,8 @@ def make(package: str, **settings: Any) -> Any:
 def single(package: str, fresh: bool = False, **settings: Any) -> float:
     """Steps per second. With `fresh`, every reset asks for a new lake."""
     options = {"regenerate_map": True} if fresh else None
-    return playing(make(package, **settings), options, sustained=fresh and package == "pfl")
+    in_batches = package == "pfl" and (fresh or settings.get("regenerate_on_reset", False))
+    return playing(make(package, **settings), options, sustained=in_batches)
 
 
 def vector(count: int, **settings: Any) -> float:
@@ -48,6 +49,12 @@ def vector(count: int, **settings: Any) -> float:
     envs = gym.make_vec(f"pfl:{PRESET}", count, **settings)
     envs.reset(seed=0)
     return stepping(envs, count, sustained=settings.get("regenerate_on_reset", False))
+
+
+def new_lakes(count: int, **settings: Any) -> float:
+    """Lakes per second, made `count` at a time."""
+    world, firsts = make("pfl", **settings).unwrapped.world, itertools.count(0, count)
+    return rate(lambda: sum(len(n) for n, _ in world.batches(next(firsts) + np.arange(count))))
 
 
 def drawing(count: int | None, listed: int | None, blueprints: bool = False) -> float:
@@ -68,15 +75,13 @@ def drawing(count: int | None, listed: int | None, blueprints: bool = False) -> 
     return stepping(envs, count, sustained=True)
 
 
-def seeing(layer: str, count: int | None = 1024, radius: int | None = 3, **settings: Any) -> float:
-    """Steps per second under an observation layer, of a vector env or else of a single one."""
+def seeing(layer: str, count: int = 1024, radius: int | None = 3, **settings: Any) -> float:
+    """Steps per second of a vector env under an observation layer."""
     import pfl
 
     arguments = {"fog": settings.pop("fog", False)} | ({} if radius is None else {"radius": radius})
     # Without a map_seed, each env has a lake of its own.
     env = getattr(pfl.wrappers, layer)(make("pfl", map_seed=None, **settings), **arguments)
-    if count is None:
-        return playing(env)
     envs = pfl.vectorize(env, count)
     envs.reset(seed=0)
     return stepping(envs, count, sustained=settings.get("regenerate_on_reset", False))
@@ -218,13 +223,13 @@ def games(lakes: int, **settings: Any) -> float:
     return seconds(lambda: list(map(solve, chosen)))
 
 
-def large_lake(side: int, corridor: bool) -> list[float]:
+def large_lake(side: int, corridor: bool = False, **settings: Any) -> list[float]:
     """Seconds and added megabytes for the first reset."""
     import scipy.ndimage  # loaded now, so that imports are not counted
     import scipy.sparse.csgraph  # noqa: F401
 
     make("pfl").reset()
-    settings: dict[str, Any] = {"width": side, "height": side, "mirror_prob": 0.3}
+    settings |= {"width": side, "height": side, "mirror_prob": 0.3}
     if corridor:
         walls = itertools.cycle(["T" * (side - 1) + "F", "F" + "T" * (side - 1)])
         rows = [next(walls) if row % 2 else "F" * side for row in range(side - 1)]

@@ -13,13 +13,10 @@ class Case(NamedTuple):
 
 
 class Ratio(NamedTuple):
-    """Two rates, and the least that ours should be as a multiple of the peer's."""
-
     label: str
     ours: Case
     peer: str
     theirs: Case
-    target: float | None = None
 
 
 class Scale(NamedTuple):
@@ -37,11 +34,6 @@ def case(name: str, **arguments: Any) -> Case:
 
 def peer(name: str, folder: str | None = None, **arguments: Any) -> Case:
     return Case("peers", name, json.dumps(arguments), folder)
-
-
-def released(ours: Case) -> tuple[str, Case]:
-    """The same measurement on the release that the Makefile names."""
-    return "pfl at 612e005", ours._replace(folder="released")
 
 
 def against_old(name: str, **arguments: Any) -> tuple[Case, str, Case]:
@@ -78,21 +70,19 @@ GYMNASIUM = "Gymnasium", case("single", package="gymnasium")
 XLAND = "XLand-MiniGrid", peer("xland", count=1024)
 VECTOR = case("vector", count=4096, **MIRRORS)
 NEW_LAKES = case("vector", count=4096, regenerate_on_reset=True, **MIRRORS)
-SCORING = case("scoring", exact=True, **LEARNING)
-WINDOW, EGOCENTRIC = seeing("Window"), seeing("Egocentric")
+WINDOW = seeing("Window")
 
 RATIOS = [
-    Ratio("One env, one lake", case("single", package="pfl", **MIRRORS), *GYMNASIUM, 6),
-    Ratio("One env, every feature on", *against_old("single", **EVERYTHING), 3),
-    Ratio("One env, a new lake each episode", *against_old("single", fresh=True, **MIRRORS), 30),
-    Ratio("The same with Q*", *against_old("single", fresh=True, emit_q_star=True, **MIRRORS), 40),
-    Ratio("4,096 envs, one lake each", VECTOR, "EnvPool", peer("envpool", count=4096), 40),
-    Ratio("4,096 envs, one lake each", VECTOR, "gymnax", peer("gymnax", count=4096), 3),
+    Ratio("One env, one lake", case("single", package="pfl", **MIRRORS), *GYMNASIUM),
+    Ratio("One env, every feature on", *against_old("single", **EVERYTHING)),
+    Ratio("One env, a new lake each episode", *against_old("single", fresh=True, **MIRRORS)),
+    Ratio("The same with Q*", *against_old("single", fresh=True, emit_q_star=True, **MIRRORS)),
+    Ratio("4,096 envs, one lake each", VECTOR, "EnvPool", peer("envpool", count=4096)),
+    Ratio("4,096 envs, one lake each", VECTOR, "gymnax", peer("gymnax", count=4096)),
     Ratio(
         "4,096 envs, a new lake each episode",
         NEW_LAKES,
         *against_old("single", fresh=True, **MIRRORS)[1:],
-        200,
     ),
     *(
         Ratio(
@@ -100,7 +90,6 @@ RATIOS = [
             case("drawing", count=count, listed=10_000, blueprints=kind == "blueprints"),
             "pfl, new lakes",
             case("drawing", count=count, listed=None),
-            1,
         )
         for envs, count, kind in (
             ("One env", None, "numbers"),
@@ -108,38 +97,41 @@ RATIOS = [
             ("1,024 envs", 1024, "blueprints"),
         )
     ),
-    Ratio("View: window", WINDOW, "pfl at 612e005, egocentric", released(EGOCENTRIC)[1], 5),
-    Ratio("View: window", WINDOW, *XLAND, 3),
+    Ratio("View: window", WINDOW, *XLAND),
     Ratio("View: window, new lakes", seeing("Window", regenerate_on_reset=True), *XLAND),
     Ratio("View: window, fog", seeing("Window", fog=True), "pfl without fog", WINDOW),
     Ratio("View: window, 64×64 lakes", seeing("Window", **LARGE), "pfl on 8×8 lakes", WINDOW),
-    Ratio("View: window, one env", seeing("Window", count=None), "Minigrid", peer("minigrid")),
-    Ratio("View: egocentric", EGOCENTRIC, *released(EGOCENTRIC), 2),
+    Ratio("View: egocentric", seeing("Egocentric"), *XLAND),
     Ratio("View: 64×64 pixels", seeing("Pixel", radius=None), *GYMNASIUM),
     *(
-        Ratio(f"State: none, {label}", ours, *released(ours), 1)
-        for label, ours in (
-            ("one env, new lakes", case("single", package="pfl", fresh=True, **MIRRORS)),
-            ("4,096 envs", VECTOR),
-            ("4,096 envs, new lakes", NEW_LAKES),
+        Ratio(
+            f"View: {kind}, one env, new lakes",
+            case("single", package="pfl", **LEARNING | {"observation": kind, "view_radius": 3}),
+            "Minigrid",
+            peer("minigrid"),
         )
+        for kind in ("window", "egocentric")
     ),
     Ratio(
         "State: a key, one env, new lakes",
         case("single", package="pfl", fresh=True, **KEY),
         "Minigrid `DoorKey-8x8`",
         peer("minigrid", task="MiniGrid-DoorKey-8x8"),
-        30,
     ),
     Ratio(
         "State: a key, 4,096 envs, new lakes",
         case("vector", count=4096, regenerate_on_reset=True, **KEY),
         "pfl without the key",
         NEW_LAKES,
-        0.25,
     ),
     Ratio(
         "State: 64 modes, 4,096 envs", case("vector", count=4096, **MODES_64), "pfl, 1 mode", VECTOR
+    ),
+    Ratio(
+        "State: 64 modes, 8,192 envs, new lakes",
+        case("vector", count=8192, regenerate_on_reset=True, **MODES_64),
+        "pfl, 1 mode, 4,096 envs",
+        NEW_LAKES,
     ),
     Ratio(
         "State: a slip rate per lake, 4,096 envs",
@@ -147,13 +139,18 @@ RATIOS = [
         "pfl with one rate",
         VECTOR,
     ),
-    Ratio("Generate one 64×64 lake", *against_old("generate", side=64, lakes=3), 1000),
+    Ratio("Generate one 64×64 lake", *against_old("generate", side=64, lakes=3)),
+    Ratio(
+        'Generate lakes in batches, `split="test"`',
+        case("new_lakes", count=2048, split="test", **MIRRORS),
+        "pfl without a split",
+        case("new_lakes", count=2048, **MIRRORS),
+    ),
     Ratio(
         "`rgb_array` frames, 512×512",
         case("frames", package="pfl", **MIRRORS),
         "Gymnasium",
         case("frames", package="gymnasium"),
-        20,
     ),
     *(
         Ratio(
@@ -164,31 +161,37 @@ RATIOS = [
             ("SB3, 16 envs, egocentric, new lakes", LEARNING),
         )
     ),
-    *(
-        Ratio("`oracle.evaluate`, lakes scored for a PPO", SCORING, *other)
-        for other in (
-            ("`evaluate_policy`", case("scoring", exact=False, **LEARNING)),
-            (*released(SCORING), 3),
-        )
+    Ratio(
+        "`oracle.evaluate`, lakes scored for a PPO",
+        case("scoring", exact=True, **LEARNING),
+        "`evaluate_policy`",
+        case("scoring", exact=False, **LEARNING),
     ),
     Ratio(
         "`collect`, steps written as Parquet",
         case("collecting", format="parquet"),
-        "pfl at 612e005, Minari",
-        released(case("collecting"))[1],
-        10,
+        "pfl, as Minari",
+        case("collecting"),
     ),
-    Ratio("Shared 8×8 lake, 16 agents", case("shared", agents=16, **MIRRORS), *GYMNASIUM, 2),
+    Ratio("Shared 8×8 lake, 16 agents", case("shared", agents=16, **MIRRORS), *GYMNASIUM),
+    Ratio(
+        "Shared 8×8 lake, 2 agents, windows",
+        case("shared", agents=2, observation="window", **MIRRORS),
+        "POGEMA",
+        peer("pogema", "pogema", agents=2),
+    ),
+    *(
+        Ratio(f"Shared 32×32 lake, {n} agents", case("shared", agents=n, **CROWD), *GYMNASIUM)
+        for n in (2, 16, 256)
+    ),
     *(
         Ratio(
-            f"Shared 32×32 lake, {n} agents", case("shared", agents=n, **CROWD), *GYMNASIUM, least
+            f"1,024 shared lakes, {n} agents, windows",
+            case("shared_vector", agents=n, **MIRRORS),
+            "POGEMA",
+            peer("pogema", "pogema", agents=n),
         )
-        for n, least in ((2, None), (16, 2), (256, None))
-    ),
-    *(
-        Ratio(f"1,024 shared lakes, {n} agents", case("shared_vector", agents=n, **MIRRORS), *other)
         for n in (2, 16)
-        for other in ((*GYMNASIUM, 15), ("POGEMA", peer("pogema", "pogema", agents=n)))
     ),
 ]
 
@@ -198,6 +201,7 @@ SCALES = [
         for corridor, kind in ((False, "Generated lake"), (True, "Winding corridor"))
         for side in (256, 512, 1024)
     ),
+    scale("Maze, 256×256", "{} s, {} MB", "large_lake", side=256, terrain="maze"),
     scale("Q*, fully slippery 256×256", "{} s, {} MB peak", "q_star", side=256),
     *(
         scale(f"State: Q*, {label}", "{} ms a lake, {} ms at most, {} MB peak", "solving", **kw)
@@ -238,7 +242,7 @@ SCALES = [
     ),
     scale(
         "`team_optimum`, 100 lakes, 2 agents, 2 consumed goals",
-        "{} s (target: 10 s)",
+        "{} s",
         "games",
         lakes=100,
         **MIRRORS,

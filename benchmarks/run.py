@@ -16,8 +16,8 @@ from benchmarks.timing import CPU_TIME
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "performance.md"
 PEERS = ROOT / ".bench"  # made by `make bench`: the peers pin other versions of our dependencies
-SPEED = """| Work | pfl, per second | Peer | Peer, per second | Ratio | Target |
-|---|--:|---|--:|--:|--:|"""
+SPEED = """| Work | pfl, per second | Peer | Peer, per second | Ratio |
+|---|--:|---|--:|--:|"""
 SCALE = "| Scale | Measured |\n|---|---|"
 
 failed: set[Case] = set()
@@ -64,9 +64,9 @@ def ratio_lines(rows: list[Ratio], laps: int) -> list[str]:
     return [
         line(
             *(label, rounded(best[ours]), peer, rounded(best[theirs])),
-            *(f"{rounded(best[ours] / best[theirs])}×", f"{target:,g}×" if target else ""),
+            f"{rounded(best[ours] / best[theirs])}×",
         )
-        for label, ours, peer, theirs, target in rows
+        for label, ours, peer, theirs in rows
         if not failed & {ours, theirs}
     ]
 

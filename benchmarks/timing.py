@@ -12,6 +12,7 @@ import numpy as np
 
 WINDOWS, WINDOW_SECONDS = 3, 0.2
 SUSTAINED_STEPS = 2_500_000  # a vector env makes about ten batches of lakes in these
+SUSTAINED_SECONDS = 3  # where slow work is cut short
 CPU_TIME = "PFL_BENCH_CPU_TIME"  # if set, time is this process's CPU time
 clock = time.process_time if os.environ.get(CPU_TIME) else time.perf_counter
 
@@ -32,10 +33,17 @@ def rate(work: Callable[[], int]) -> float:
 
 def sustained_rate(work: Callable[[], int], warm_up: int, calls: int) -> float:
     """The mean over many calls, for uneven work: a short window could miss a batch of new lakes."""
-    for _ in range(warm_up):
-        work()
-    began = clock()
-    return sum(work() for _ in range(calls)) / (clock() - began)
+
+    def mean_rate(most_calls: int) -> float:
+        began, done = clock(), 0
+        for _ in range(most_calls):
+            done += work()
+            if clock() - began > SUSTAINED_SECONDS:
+                break
+        return done / (clock() - began)
+
+    mean_rate(warm_up)
+    return mean_rate(calls)
 
 
 def playing(env: Any, options: Any = None, actions: int = 4, sustained: bool = False) -> float:

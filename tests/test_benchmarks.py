@@ -15,8 +15,8 @@ def test_every_row_calls_a_real_measurement():
 
 
 def test_writing_changes_only_the_rows_that_were_measured():
-    old = ["| a | 1 | x | 1 | 1× |  |", "| a | 1 | y | 1 | 1× |  |", "| gone | 1 | x | 1 | 1× |  |"]
-    new = ["| b | 2 | x | 1 | 2× |  |", "| a | 3 | y | 1 | 3× | 2× |"]
+    old = ["| a | 1 | x | 1 | 1× |", "| a | 1 | y | 1 | 1× |", "| gone | 1 | x | 1 | 1× |"]
+    new = ["| b | 2 | x | 1 | 2× |", "| a | 3 | y | 1 | 3× |"]
 
     def page(rows):
         return "\n".join(["Before", "", run.SPEED, *rows, "", "After", ""])
