@@ -1,7 +1,7 @@
 # Every target sets up what it needs. PYTHON must be 3.11 or newer.
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := sb3,data,ray,llm,llm-train,parquet,dev
+EXTRAS := sb3,data,ray,llm,llm-train,parquet,jax,dev
 TORCH ?= torch==2.13.0
 FRAMEWORKS ?= .venv/frameworks
 VERIFIERS ?= .venv/verifiers

@@ -54,7 +54,16 @@ __all__ = [
 ensure_registered()
 
 
-_LAZY_MODULES = ("experiments", "llm", "oracle", "sb3", "shared_lake_v0", "testing", "vector")
+_LAZY_MODULES = (
+    "experiments",
+    "jax",
+    "llm",
+    "oracle",
+    "sb3",
+    "shared_lake_v0",
+    "testing",
+    "vector",
+)
 _LAZY_FUNCTIONS = {"load_map": "_io.maps", "save_map": "_io.maps", "vectorize": "vector"}
 
 

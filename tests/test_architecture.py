@@ -20,7 +20,7 @@ LEVELS = [
     {"vector", "game", "_io", "testing"},
     {"oracle"},
     {"multi_agent"},
-    {"shared_lake_v0", "sb3"},
+    {"shared_lake_v0", "sb3", "jax"},
     {"experiments", "llm"},
     {"cli"},
     {"__main__"},
