@@ -6,9 +6,10 @@ TORCH ?= torch==2.13.0
 FRAMEWORKS ?= .venv/frameworks
 VERIFIERS ?= .venv/verifiers
 CLIENTS ?= .venv/clients
+JAX_PEERS ?= .venv/jax-peers
 RELEASED := 3ebd5e9
 
-.PHONY: demo test quick test-frameworks test-verifiers test-clients lint bench clean
+.PHONY: demo test quick test-frameworks test-verifiers test-clients test-jax-peers lint bench bench-jax clean
 
 demo: .venv/.base
 	$(BIN)/pfl demo $(ARGS)
@@ -36,6 +37,13 @@ test-verifiers: $(VERIFIERS)/.ready
 # Tianshou, TorchRL and Minari's collector, whose tests `make test` skips.
 test-clients: $(CLIENTS)/.ready
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(CLIENTS)/bin/python -m pytest -q -rs $(ARGS) tests/test_clients.py
+
+# gymnax's wrappers and the rejax example, whose tests `make test` skips.
+test-jax-peers: $(JAX_PEERS)/.ready
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(JAX_PEERS)/bin/python -m pytest -q -rs $(ARGS) tests/jax/test_peers.py
+
+bench-jax: $(JAX_PEERS)/.ready
+	$(JAX_PEERS)/bin/python -m benchmarks.jax_speed $(ARGS)
 
 lint: .venv/.all
 	$(BIN)/ruff check .
@@ -79,6 +87,10 @@ $(VERIFIERS)/.ready: tests/llm/verifiers.txt .venv/.all
 	touch $@
 
 $(CLIENTS)/.ready: tests/clients.txt .venv/.all
+	$(BORROWING_VENV)
+	touch $@
+
+$(JAX_PEERS)/.ready: benchmarks/jax_peers.txt .venv/.all
 	$(BORROWING_VENV)
 	touch $@
 

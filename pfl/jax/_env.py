@@ -27,8 +27,8 @@ class State(NamedTuple):
     won: jax.Array
     over: jax.Array
     on_lake: jax.Array  # how many episodes, or trials, on this lake came before
-    in_trial: jax.Array
-    trial_wins: jax.Array
+    in_trial: Any  # these two are None without `Trials`
+    trial_wins: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,8 +119,9 @@ def _move(
 ) -> tuple[State, jax.Array]:
     lake, s, states = now.lake, now.s, params.moves.shape[1]
     events = params.event_cuts.shape[3] + 1
-    # Read in a loop of their own, the cache misses of many envs overlap.
-    words = jax.lax.optimization_barrier(params.moves[lake, s])
+    by_place = params.moves.reshape(-1, params.moves.shape[2])
+    # In a tight loop of their own, the cache misses of many envs overlap.
+    words = jax.lax.optimization_barrier(by_place[(lake * states + s).astype(jnp.uint32)])
     way = _outcome(params.slip_cuts.reshape(-1, 4, 3)[words[0], action], for_slip)
     outcome = way * events + _outcome(params.event_cuts[lake, s, way], for_event)
     arrival, reward = words[1 + 2 * outcome], words[2 + 2 * outcome]
@@ -139,7 +140,8 @@ def _move(
 def _begin(lake: jax.Array, luck: jax.Array, params: Params) -> State:
     s = params.starts[lake, 1 + luck % params.starts[lake, 0]].astype(jnp.int32)
     zero = 0 * s  # unlike a constant, this has the type of a stepped state under `shard_map`
-    return State(lake, s, zero, s, zero > 0, zero > 0, zero, zero, zero)
+    count = zero if params.trial_episodes else None
+    return State(lake, s, zero, s, zero > 0, zero > 0, zero, count, count)
 
 
 def _draw_lake(luck: jax.Array, params: Params) -> jax.Array:

@@ -20,6 +20,7 @@ from pfl.oracle import lake_numbers
 from pfl.wrappers import PixelObservation, RegenerateOnReset
 
 _DEFAULT_MAPS = 100_000
+_MOST_BYTES = 2**36  # below this, a pool's (lake, state) places fit in an int32
 
 
 def export(
@@ -44,7 +45,9 @@ def export(
     world, split_done = _exportable_world(stack), checks.flag("split_done", split_done)
     seen, actions = _space_from(spaces, world.space()), spaces.Discrete(4)
     numbers, weights = _lakes_and_weights(stack, world, maps)
-    params = pool_of(world, numbers, weights, checks.integer("max_bytes", max_bytes, 1))
+    params = pool_of(
+        world, numbers, weights, checks.integer("max_bytes", max_bytes, 1, _MOST_BYTES)
+    )
     return Env(params, seen, actions, split_done), params
 
 

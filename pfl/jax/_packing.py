@@ -11,6 +11,8 @@ import numpy as np
 
 from pfl.core.model.grid import Array
 
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)  # of each byte
+
 
 class NotBits(Exception):
     """Some values that were being stored as bits turned out to be fractions."""
@@ -35,10 +37,12 @@ class Packed:
     dtype: Any = field(metadata={"static": True})
 
     def at(self, lake: jax.Array, row: jax.Array) -> jax.Array:
-        parts = [array[lake, row] for array in self.arrays]
+        parts = jax.lax.optimization_barrier([array[lake, row] for array in self.arrays])
         for place, run in enumerate(self.runs):
             if run.as_bits:
-                parts[place] = jnp.unpackbits(parts[place], count=run.stop - run.start)
+                parts[place] = jnp.asarray(_BITS, self.dtype)[parts[place]].ravel()[
+                    : run.stop - run.start
+                ]
         return jnp.concatenate(parts, dtype=self.dtype).reshape(self.shape)
 
 

@@ -23,8 +23,8 @@ def episode(env, steps, key, params, policy=None):
 
     def step(carry, keys):
         seen, state = carry
-        action = env.action_space(params).sample(keys[0])
-        action = action if policy is None else policy[state.lake, state.s]
+        # The bits of a key, as sampling would take as long to compile as the env.
+        action = keys[0, 0] % 4 if policy is None else policy[state.lake, state.s]
         after = env.step(keys[1], state, action, params)
         return after[:2], Step(state, seen, action, *after)
 

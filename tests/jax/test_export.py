@@ -160,6 +160,8 @@ def test_spaces_hold_their_samples_and_nothing_beyond():
     assert len(np.unique(samples["agent"], axis=0)) == 28
     assert space.contains(samples)
     assert not space.contains(samples | {"goal": np.array([4, 0])})
+    actions = jax.vmap(env.action_space(params).sample)(jax.random.split(KEY, 200))
+    assert set(actions.tolist()) == {0, 1, 2, 3}
     assert env.action_space(params).contains(np.arange(-1, 5)).tolist() == [0, 1, 1, 1, 1, 0]
 
 
@@ -167,18 +169,6 @@ def test_spaces_can_be_another_librarys():
     env, _ = export(single := make(map_seed=0, observation="window"), spaces=gym.spaces)
     assert env.observation_space() == single.observation_space
     assert env.action_space() == single.action_space
-
-
-def test_gymnaxs_wrappers_take_the_six_value_step():
-    gymnax = pytest.importorskip("gymnax")
-    from gymnax.wrappers import FlattenObservationWrapper, LogWrapper
-
-    single = make(fixed_map=["SG"], observation="window")
-    env, params = export(single, split_done=True, spaces=gymnax.environments.spaces)
-    env = LogWrapper(FlattenObservationWrapper(env))
-    seen, *_, info = env.step(KEY, env.reset(KEY, params)[1], pfl.RIGHT, params)
-    assert seen.shape == env.observation_space(params).shape == (25,)
-    assert info["returned_episode_returns"] == 1
 
 
 @pytest.mark.parametrize(
@@ -205,10 +195,11 @@ def test_refusals_name_their_cause(build, arguments, message):
         export(build(), **arguments)
 
 
-def test_large_lake_numbers_work_with_64_bits():
-    with jax.enable_x64():
-        single = make(maps=[2**40, 5], map_weights=[1, 0], observe_last_step=True)
-        assert (played(*export(w.Trials(single, 2)), 2, 2).info["map_index"] == 2**40).all()
+def test_large_lake_numbers_work_with_64_bits(request):
+    request.addfinalizer(partial(jax.config.update, "jax_enable_x64", False))
+    jax.config.update("jax_enable_x64", True)
+    single = make(maps=[2**40, 5], map_weights=[1, 0], observe_last_step=True)
+    assert (played(*export(w.Trials(single, 2)), 2, 2).info["map_index"] == 2**40).all()
 
 
 def test_the_memory_limit_is_the_pools_size():
