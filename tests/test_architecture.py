@@ -101,10 +101,12 @@ def test_imports_point_toward_the_core():
             assert LEVEL.get(part, LEVEL["vector"]) < LEVEL[own], f"{path} imports pfl.{part}"
 
 
+@pytest.mark.slow
 def test_no_part_uses_anothers_private_names():
     assert sorted({(str(path.relative_to(ROOT)), name) for path, name in trespasses(TREES)}) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [

@@ -15,6 +15,7 @@ except ValueError as error:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
 @pytest.mark.parametrize(
     ("code", "message"),

@@ -24,6 +24,7 @@ def hand_built(prob=0.1, lava=0.0, **core):
     return w.RegenerateOnReset(env)
 
 
+@pytest.mark.slow
 @every_form
 @pytest.mark.parametrize(
     ("build", "name", "value", "as_argument"),
@@ -97,6 +98,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "value"), CHANGES.items())
 def test_each_argument_of_the_preset_is_live_and_shows_in_the_spec(name, value):
     base = {"map_seed": 0, "regenerate_on_reset": True, "mirror_prob": 0.2, "emit_q_star": True}
@@ -153,6 +155,7 @@ def test_settings_that_only_fit_together_are_changed_together():
     assert 2 <= env.reward_range[1] <= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("every", [0, 1, 3])
 def test_a_schedule_on_the_vector_env_equals_one_on_sync(mode, every):

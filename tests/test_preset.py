@@ -242,6 +242,7 @@ def test_a_setting_with_no_effect_is_named(settings, name):
     assert list(idle_settings(settings)) == [name]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", EFFECTS)
 def test_a_setting_with_an_effect_is_not_called_idle(name):

@@ -17,6 +17,7 @@ from pfl.oracle import evaluate
 from tests.support import EVERYTHING, LAYERS, PRESET, make, stack
 
 FRESH = {"regenerate_on_reset": True, "map_seed": 0}
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

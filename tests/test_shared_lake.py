@@ -39,6 +39,7 @@ def step(env, *actions):
     return [list(part.values()) for part in env.step(dict(zip(env.agents, actions, strict=True)))]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("number", range(len(MODES)))
 def test_pettingzoos_own_tests(number):
@@ -87,6 +88,7 @@ class Alone:
         return tuple(part["agent_0"] for part in self.env.step({"agent_0": action}))
 
 
+@pytest.mark.slow
 @given(layer_names.filter(lambda names: "Coins" not in names), st.integers(0, 999))
 def test_one_agent_plays_exactly_like_the_single_env(names, seed):
     env = stack(names, start_pos_prob=0.1, min_hops=1, max_episode_steps=9, render_mode="ansi")
@@ -277,6 +279,7 @@ def test_a_seed_that_was_read_stays():
     assert env.map_seed == picked
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
 def test_copies_continue_identically(clone):
     env = parallel_env(256, **EVERYTHING, rewards="team")

@@ -24,6 +24,7 @@ class FirstWins:
         return 0.0 if size is None else np.zeros(size)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     layer_names,
@@ -67,6 +68,7 @@ def test_each_lake_plays_like_a_parallel_env(names, mode, observer, agents, seed
         assert envs.render() == tuple(single.render() for single in singles)
 
 
+@pytest.mark.slow
 @given(st.sampled_from(MODES), st.integers(2, 12), st.integers(0, 9999))
 def test_the_loops_equal_the_array_rules_luck_included(mode, agents, seed):
     names = ["MirrorIce", "Sleighs", "GoalRewards", "Wind", "StepRewards", "PermuteActions"]

@@ -56,6 +56,7 @@ def assert_like_sync(build, mode, seed, steps=40):
     assert native.get_attr("lake") == sync.get_attr("lake")
 
 
+@pytest.mark.slow
 @given(layer_names, st.sampled_from(AutoresetMode), st.integers(0, 999), st.integers(0, 4))
 def test_equals_sync_on_deterministic_lakes(names, mode, seed, observer):
     def build():

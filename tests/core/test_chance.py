@@ -97,6 +97,7 @@ def one_step_shared(env, action, count):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "form", [one_step_single, one_step_vector, one_step_parallel, one_step_shared]
 )

@@ -55,6 +55,7 @@ def test_state_is_settable():
         env.s = 4
 
 
+@pytest.mark.slow
 def test_actions_of_every_integer_kind():
     torch = pytest.importorskip("torch")
     env = LakeEnv(fixed_map=["SFFFFG"])
@@ -134,6 +135,7 @@ def test_the_lake_is_immutable():
             array[0] = 0
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error", "ignore:.*different from the unwrapped")
 @pytest.mark.parametrize("names", [[], *([name] for name in {**LAYERS, **OBSERVERS})], ids=str)
 def test_check_env_on_each_layer(names):
@@ -168,6 +170,7 @@ def test_spec_survives_json(build):
     np.testing.assert_equal(play(gym.make(EnvSpec.from_json(env.spec.to_json()))), play(env))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
 @pytest.mark.parametrize("steps", [None, 0, 7, 300])
 @pytest.mark.parametrize("mode", ["rgb_array", "ansi", "human"])

@@ -53,6 +53,7 @@ def test_lakes_do_not_depend_on_the_batch(more):
         assert alone.unwrapped.lake.redrawn == in_blocks[number].redrawn
 
 
+@pytest.mark.slow
 def test_a_thousand_lakes_are_valid_with_and_without_their_sleighs():
     settings = {**EVERYTHING, "sleigh_pair_count": 2, "start_pos_prob": 0.05, "min_hops": 4}
     for lake in lakes(make(**settings), 1000):
@@ -63,6 +64,7 @@ def test_a_thousand_lakes_are_valid_with_and_without_their_sleighs():
             assert min(hops) >= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", range(4))
 def test_statistics_match_the_reference(case):
     expected = reference("lake_statistics.jsonl")[case]

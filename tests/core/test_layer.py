@@ -29,11 +29,13 @@ class Walls(pfl.Layer):
         tables.block(lakes.where("#"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", [*LAYERS.values(), *OBSERVERS.values(), Lava, Walls])
 def test_layers_keep_the_contract(layer):
     check_layer(layer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layer",
     [

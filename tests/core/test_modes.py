@@ -101,6 +101,7 @@ def matched_states(plain, model, P):
     return state_of
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(mixes())
 def test_p_and_q_star_match_a_plain_simulator_and_solver(mix):
@@ -121,6 +122,7 @@ def test_p_and_q_star_match_a_plain_simulator_and_solver(mix):
     assert residual / 0.001 < 1e-8
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(mixes(always=["steps"]).filter(lambda mix: "shaping" not in mix[0]))
 def test_gamma_1_with_a_step_cost_gives_the_values_of_reachable_states(mix):
@@ -134,6 +136,7 @@ def test_gamma_1_with_a_step_cost_gives_the_values_of_reachable_states(mix):
     np.testing.assert_allclose([backup(one, values, 1) for one in model.values()], q, 0, 1e-10)
 
 
+@pytest.mark.slow
 @given(mixes())
 def test_steps_and_pictures_match_the_plain_simulator(mix):
     env = w.EmitQStar(build(*mix), gamma=GAMMA)

@@ -34,6 +34,7 @@ def on_lake(names, number, **core):
     return env
 
 
+@pytest.mark.slow
 @given(layer_names, st.data(), lake_numbers, st.sampled_from([None, "Grid", "Egocentric"]))
 def test_order_is_free(names, data, number, observer):
     if observer:
@@ -85,6 +86,7 @@ def test_ablated_variants_meet_the_same_luck():
     assert len(set(starts[0])) > 1
 
 
+@pytest.mark.slow
 @given(layer_names, lake_numbers)
 def test_steps_and_p_and_q_star_tell_one_truth(names, number):
     env = on_lake({*names, "EmitQStar"} - {"RegenerateOnReset"}, number)
@@ -105,6 +107,7 @@ def test_steps_and_p_and_q_star_tell_one_truth(names, number):
             assert core.tile == plain_move(board, tile, meaning[action])
 
 
+@pytest.mark.slow
 @given(layer_names, lake_numbers)
 def test_a_blueprint_rebuilds_its_lake(names, number):
     names = [name for name in names if name != "RegenerateOnReset"]
@@ -115,6 +118,7 @@ def test_a_blueprint_rebuilds_its_lake(names, number):
     assert rebuilt.P == core.P
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [0, 1, 2])
 def test_q_star_agrees_with_monte_carlo_returns(number):
     env, returns = on_lake([name for name in LAYERS if name != "RegenerateOnReset"], number), []

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.support import linear_program_q, make, plain_backup, reference
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", range(40))
 def test_reference_lakes(case):
     saved = reference("blueprints.jsonl")[case]

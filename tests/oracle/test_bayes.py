@@ -149,6 +149,7 @@ def check_against_expectimax(env, prior, weights, plain):
         assert best <= bounds.upper + 1e-10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "sight"), list(enumerate(SIGHTS)))
 def test_each_feature_and_sight_agrees_with_expectimax(seed, sight):
     names = list(FEATURES)

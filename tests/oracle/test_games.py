@@ -134,6 +134,7 @@ def halves(env):
     return w.MirrorIce(env, success_rate=0)
 
 
+@pytest.mark.slow
 @settings(max_examples=12, deadline=None, derandomize=True)
 @given(
     board=st.sampled_from([["SMG", "GSH"], ["SFS", "HMG"], ["GSW", "WHG"]]),
@@ -151,6 +152,7 @@ def test_any_game_is_as_brute_force(board, **game):
     assert_as_brute_force(parallel_env(2, 4, fixed_map=board, **lake, **permuted, **game))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("board", "layers"),
     [
@@ -229,6 +231,7 @@ def test_agents_that_cannot_meet_score_as_alone(agents):
 # Monte Carlo.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "game",
     [
@@ -331,7 +334,7 @@ def changing(counter=itertools.count()):  # noqa: B008
     ("policy", "lake", "reason"),
     [
         (oracle.WithMemory(changing), {}, "the policy has memory"),
-        (changing(), {}, "different answers"),
+        (changing(), {}, "WithMemory"),
         (arbitrary, {"observation": "grid", "observe_fog": True}, "fog"),
         (arbitrary, {"observe_last_step": True}, "the last step"),
     ],

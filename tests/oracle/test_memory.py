@@ -40,6 +40,7 @@ def test_each_episode_has_its_own_memory(policy):
     assert all(part in str(result) for part in ("95% interval", "best possible", "has memory"))
 
 
+@pytest.mark.slow
 def test_the_interval_covers_the_exact_score():
     env, table = make(map_seed=0, mirror_prob=0.3, max_episode_steps=20), np.full((64, 4), 0.25)
     exact = evaluate(table, env, 5).success.mean()

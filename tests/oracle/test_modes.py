@@ -84,6 +84,7 @@ def hashed(seen):
     return weights / weights.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "observer",
     [

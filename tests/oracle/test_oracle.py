@@ -29,6 +29,7 @@ def test_best_success_without_a_limit_and_whatever_the_pay():
     assert best_success(make(fixed_map=["SGFFS"]), 2) == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gamma", [1, 0.999, 0.01])
 def test_the_expert_takes_a_shortest_path(gamma):
     settings = {"sleigh_pair_count": 1, "permute_obs": True, "permute_actions": True}
@@ -49,6 +50,7 @@ def test_the_expert_achieves_q_star_at_gamma_one_on_slippery_lakes():
     assert result.success.min() < 0.9
 
 
+@pytest.mark.slow
 def test_exact_scores_agree_with_sampled_ones():
     env = make(**EVERYTHING, start_pos_prob=0.1, min_hops=2, max_episode_steps=12)
     generator = np.random.default_rng(0)

@@ -40,6 +40,7 @@ def test_every_start_reaches_the_key_and_no_goal_without_it(settings):
         assert None not in plain_hops(changed(lake.board, D="T", G="H", K="G"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"sleigh_pair_count": 1}, {"terrain": "rooms"}])
 def test_every_coin_and_a_goal_can_be_reached(settings):
     for lake in catalogue(25, **ALL_THREE | {"coin_count": 2}, **settings):
@@ -68,6 +69,7 @@ def test_keys_and_coins_favour_no_part_of_the_lake():
         np.testing.assert_allclose((tiles == ord(letter))[:, free].mean(0), count / 14, rtol=0.35)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "beside", "least"),
     [

@@ -73,7 +73,7 @@ def test_bad_terrains_are_named():
         make(terrain="mazes")
     with pytest.raises(ValueError, match="Rooms.*at least 3 by 3"):
         make(terrain="rooms", height=2)
-    with pytest.warns(UserWarning, match="Maze .* ignores tree_prob"):
+    with pytest.warns(UserWarning, match="tree_prob=0.1 has no effect .* where a terrain"):
         make(terrain="maze", tree_prob=0.1)
 
 

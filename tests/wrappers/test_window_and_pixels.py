@@ -65,6 +65,7 @@ def test_keys_coins_and_thin_ice_change_in_the_window():
     assert [text(one)[3] for one in seen] == ["TTTSBCK", "TTSBCKD", "TSHFKDG", "SHFFFGT"]
 
 
+@pytest.mark.slow
 @given(st.booleans(), st.sampled_from([9, 20, 64, 84, 200]), seeds)
 def test_a_cell_of_pixels_stands_for_one_letter_with_or_without_the_agent(fog, size, seed):
     pairs = set()
