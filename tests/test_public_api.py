@@ -11,17 +11,20 @@ from pfl.cli import app
 from tests.support import FIXTURES
 
 MODULES = "wrappers rendering vector oracle testing shared_lake_v0 sb3 experiments llm llm.training"
-MODULES += " authoring"
+MODULES += " authoring jax"
 
 # Users receive these, and never construct them.
 HANDED_OUT = {
     f"pfl.{name}" for name in ("Lake", "Lakes", "Moves", "Noise", "Scene", "Tables", "View")
 }
 HANDED_OUT |= {"pfl.vector.VectorLakeEnv", "pfl.oracle.Evaluation", "pfl.World"}
+HANDED_OUT |= {"pfl.oracle.BayesOptimal", "pfl.jax.Env", "pfl.jax.Params", "pfl.jax.State"}
 # Their other members are there for pfl's own packages.
 PROMISED = {
     "World": "settings layers map_seed shape tiles modes states lake",
     "LakeList": "",
+    "Params": "max_steps_in_episode map_index replace",
+    "State": "lake s time",
 }
 
 
@@ -74,8 +77,10 @@ def public_api():
     yield from commands(typer.main.get_command(app), "$ pfl")
 
 
+@pytest.mark.slow
 def test_the_public_api_is_as_recorded():
     pytest.importorskip("stable_baselines3")
+    pytest.importorskip("jax")
     assert list(public_api()) == (FIXTURES / "public_api.txt").read_text().splitlines()
 
 
