@@ -135,8 +135,8 @@ def test_bad_arguments_are_refused_at_construction(settings, message):
 
 
 def test_an_unknown_letter_waits_for_reset():
-    env = make(fixed_map=["S%", "FG"])
-    with pytest.raises(ValueError, match="unknown letter '%' in row 0, column 1"):
+    env = make(fixed_map=["S~", "FG"])
+    with pytest.raises(ValueError, match="unknown letter '~' in row 0, column 1"):
         env.reset()
     assert Wind(make(fixed_map=["S>G"])).reset()[0] == 0
 
