@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 
 import pytest
 import typer
@@ -35,7 +36,7 @@ def signature(function):
         for parameter in parameters
         if parameter.name not in ("self", "cls") and not parameter.name.startswith("_")
     ]
-    return str(inspect.Signature(bare))
+    return re.sub(r"<module '(\S+)' from .*?>", r"\1", str(inspect.Signature(bare)))
 
 
 def members(kind):
