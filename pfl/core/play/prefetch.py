@@ -41,7 +41,8 @@ class Prefetcher:
         self.rows = np.zeros(count, np.intp)
         self.stale = self.numbers != KEEP  # envs without a row, until they advance or move
         lists = [old.listed for old in self.lists if old.listed.holds(self.numbers).any()]
-        lists += [listed] if listed and listed not in lists else []
+        if listed:  # a list of the same blueprints has the same numbers, and takes their place
+            lists = [old for old in lists if not listed.holds(old.numbers).any()] + [listed]
         self.lists = [ListedLayouts(one, world.stack, world.map_seed) for one in lists]
         self._stock = np.zeros(count, np.int64)
         self._row_numbers = np.zeros(0, np.int64)
