@@ -46,7 +46,7 @@ def _with_neighbour(shape: Shape, lakes: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=32)
 def _sides(shape: Shape, lakes: int) -> tuple[int, ...]:
-    row, col = np.indices(shape).reshape(2, -1)
+    row, col = np.indices(shape, np.int16).reshape(2, -1)
     sides = col > 0, col < shape[1] - 1, row > 0, row < shape[0] - 1
     return tuple(_pack(np.tile(side, lakes)) for side in sides)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pfl.core.limits import BATCH_STATES
 from pfl.core.model.grid import Array, flat_places
 
 
@@ -61,9 +62,11 @@ class Moves:
 
     def _once(self, work: Callable[..., Array], *given: Any) -> Array:
         key = work, *(id(one) if isinstance(one, np.ndarray) else one for one in given)
-        if key not in self._known:
-            self._known[key] = work(*given), given  # kept, so that no id is used again
-        return self._known[key][0]
+        if key in self._known:
+            return self._known[key][0]
+        if (result := work(*given)).size <= 4 * BATCH_STATES:  # else memory counts for more
+            self._known[key] = result, given  # these are kept, so that no id is used again
+        return result
 
 
 def _differ(tile: Array, reached: Array) -> Array:

@@ -234,9 +234,9 @@ class FinishedTables(Tables):
 def plain_tables(lakes: Lakes, letters: str) -> Tables:
     """The dynamics of the core's tiles. Any other letter behaves as plain ice."""
     tiles, ahead = lakes.tiles, neighbours(lakes.shape)
-    own = np.arange(len(ahead), dtype=np.int32).repeat(4).reshape(-1, 4)  # broadcasting is slow
+    own = np.arange(len(ahead), dtype=np.int32)[:, None]
     next_state = (tiles != TREE).take(ahead, axis=1) * (ahead - own)
-    next_state += own
+    next_state += own.repeat(4, axis=1)  # broadcasting a short last axis is slow
     goal = tiles == GOAL
     terminal = goal | (tiles == HOLE) | (tiles == TREE)
     reward = goal.astype(np.float64)

@@ -111,9 +111,9 @@ class _Boards:
             cut = cut | ask(layer, "move_ends")
         if not (payers := stack.having("move_reward")):
             return state, cut, None
-        arrivals = flat_places(state.reshape(boards // stack.modes, -1), stack.modes * tiles)
-        ends = self.tables.terminal.take(arrivals).reshape(state.shape) | cut
-        pay = np.zeros(state.shape)
+        by_lake = state.reshape(boards // stack.modes, -1)
+        ends = self.tables.terminal.take(flat_places(by_lake, stack.modes * tiles))
+        ends, pay = ends.reshape(state.shape) | cut, np.zeros(state.shape)
         for layer in payers:
             pay += ask(layer, "move_reward", ends=ends)
         return state, cut, pay
