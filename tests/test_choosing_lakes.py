@@ -128,3 +128,17 @@ def test_the_same_blueprints_can_be_given_new_weights():
         one.set_maps(maps, [0, 1])
         one.reset()
         assert np.all(one.unwrapped.map_index == 1)
+
+
+@every_form
+def test_the_same_blueprints_can_be_weighted_anew(form):
+    boards = [["SFFG"], ["GFFS"]]
+    running = form(
+        w.RegenerateOnReset(
+            pfl.LakeEnv(width=4, height=2, map_seed=0, max_border=0),
+            maps=[2 * board for board in boards],
+        )
+    )
+    for chosen in (0, 1, 0):
+        running.set_maps([2 * board for board in boards], [1 - chosen, chosen])
+        assert {index for index, _ in episodes(running, 2)} == {chosen}

@@ -41,8 +41,8 @@ class Prefetcher:
         self.rows = np.zeros(count, np.intp)
         self.stale = self.numbers != KEEP  # envs without a row, until they advance or move
         lists = [old.listed for old in self.lists if old.listed.holds(self.numbers).any()]
-        if listed:  # a list of the same blueprints has the same numbers, and takes their place
-            lists = [old for old in lists if not listed.holds(old.numbers).any()] + [listed]
+        if listed:  # a list of the same entries has the same numbers, and must count only once
+            lists = [old for old in lists if not old.holds(listed.numbers).any()] + [listed]
         self.lists = [ListedLayouts(one, world.stack, world.map_seed) for one in lists]
         self._stock = np.zeros(count, np.int64)
         self._row_numbers = np.zeros(0, np.int64)
