@@ -119,17 +119,6 @@ def test_later_edits_of_the_users_list_change_nothing():
     assert episodes(running, 1)[0][0] == 3
 
 
-def test_the_same_blueprints_can_be_given_new_weights():
-    maps = [["SFG", "FFF"], ["SHG", "FFF"]]
-    env = w.RegenerateOnReset(pfl.LakeEnv(width=3, height=2), maps=maps, weights=[1, 0])
-    envs = pfl.vectorize(env, 3)
-    for one in (env, envs):
-        one.reset(seed=0)
-        one.set_maps(maps, [0, 1])
-        one.reset()
-        assert np.all(one.unwrapped.map_index == 1)
-
-
 @every_form
 def test_the_same_blueprints_can_be_weighted_anew(form):
     boards = [["SFFG"], ["GFFS"]]
