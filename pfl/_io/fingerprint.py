@@ -146,7 +146,9 @@ class Fingerprint:
         module, file = _module(value), _file(value)
         if file:
             self._source_file(file)
-        if module and file and module.__name__ != "__main__" and not sources.is_installed(file):
+        origin = getattr(module, "__file__", None)  # which may have been deleted since
+        is_own = origin and not sources.is_installed(Path(origin).resolve())
+        if module and is_own and module.__name__ != "__main__":
             self.modules.add(module)
         if isinstance(value, FunctionType):
             self._function(value, is_in_file=file is not None)
