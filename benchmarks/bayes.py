@@ -17,7 +17,6 @@ class Case(NamedTuple):
     settings: dict[str, Any]
     episodes: int
     prior: Any = "actions"
-    target: str = ""
     most_lakes: int = 1
 
 
@@ -33,15 +32,15 @@ FOG = {"observation": "window", "observe_fog": True, "max_episode_steps": 20}
 RIM, EVERYWHERE = rooms([0, 4, 8, 36, 44, 72, 76, 80]), rooms([*range(40), *range(41, 81)])
 MIRRORS, SLIPPERY = {"mirror_prob": 0.3, **SHORT}, {"is_slippery": True, **SHORT}
 CASES = [
-    Case("8×8, actions, 3 episodes of 200 steps", {}, 3, target="exact, 0.1 s", most_lakes=100),
-    Case("8×8, 30% mirrors, actions, 30 steps", MIRRORS, 1, "actions", "gap 0.01, 1 s", 100),
+    Case("8×8, actions, 3 episodes of 200 steps", {}, 3, most_lakes=100),
+    Case("8×8, 30% mirrors, actions, 30 steps", MIRRORS, 1, "actions", 100),
     Case("8×8, all slippery, actions, 30 steps", SLIPPERY, 1, most_lakes=5),
     Case("8×8, 100 lakes, a fogged window, 2 episodes of 20 steps", FOG, 2, range(100)),
-    Case("9×9 room, 8 goals, 3 episodes of 20 steps", ROOM, 3, RIM, "exact, 5 s"),
+    Case("9×9 room, 8 goals, 3 episodes of 20 steps", ROOM, 3, RIM),
     Case("9×9 room, 80 goals, 3 episodes of 20 steps", ROOM, 3, EVERYWHERE),
 ]
-HEADER = """| Task | Runs | Exact | `upper` | Gap | Full knowledge | CPU, s | Slowest | Target |
-|---|--:|--:|--:|--:|--:|--:|--:|---|"""
+HEADER = """| Task | Runs | Exact | `upper` | Gap | Full knowledge | CPU, s | Slowest |
+|---|--:|--:|--:|--:|--:|--:|--:|"""
 
 
 def measured(case: Case, lakes: int) -> str:
@@ -60,7 +59,7 @@ def measured(case: Case, lakes: int) -> str:
         bounds = f"{upper:.4f}", f"{upper - lower:.5f}"
     known = f"{np.mean(knowing):.4f}" if case.prior == "actions" else ""
     cells = case.label, len(seconds), sum(result.exact for result in results), *bounds, known
-    cells += f"{np.mean(seconds):.2f}", f"{max(seconds):.2f}", case.target
+    cells += f"{np.mean(seconds):.2f}", f"{max(seconds):.2f}"
     return "| " + " | ".join(map(str, cells)) + " |"
 
 
