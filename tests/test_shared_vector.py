@@ -85,6 +85,7 @@ def test_the_loops_equal_the_array_rules_luck_included(mode, agents, seed):
         assert (ours, arrays.render()) == (theirs, loops.render())
 
 
+@pytest.mark.slow
 def test_slips_ties_and_starts_are_as_likely_as_in_the_parallel_env():
     arguments = {"n_agents": 3, "fixed_map": ["FFFG", "SFSF", "FFFF"], "is_slippery": True}
     envs, env = vector_env(60_000, **arguments), parallel_env(**arguments)

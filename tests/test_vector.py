@@ -70,6 +70,7 @@ def test_equals_sync_on_deterministic_lakes(names, mode, seed, observer):
     assert_like_sync(build, mode, seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("every", [1, 3])
 def test_equals_sync_once_the_rings_have_wrapped(mode, every, monkeypatch):
@@ -87,6 +88,7 @@ def test_fog_that_does_not_persist():
     assert_like_sync(build, AutoresetMode.SAME_STEP, 0, 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [["MirrorIce"], ["Wind"], ["Wind", "PermuteActions"]])
 @pytest.mark.parametrize("action", range(4))
 def test_slips_follow_p(names, action):

@@ -22,6 +22,7 @@ def invoke(*arguments, keys=None):
     return result.output
 
 
+@pytest.mark.slow
 def test_demo_writes_a_gif_and_never_overwrites_one(tmp_path):
     output = invoke("demo", "--set", "map_seed=7")
     assert len(re.findall(r"Episode \d: reached a goal after \d+ steps, return", output)) == 4
@@ -42,6 +43,7 @@ def test_a_long_demo_is_cut_short_or_refused(monkeypatch):
     assert (refused.exit_code, "10000" in refused.output) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "option",
     [
@@ -112,6 +114,7 @@ def cap_memory():
     resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
 @pytest.mark.parametrize(
     ("arguments", "message"),
@@ -138,6 +141,7 @@ def test_a_mistake_gets_one_line_within_a_memory_cap(tmp_path, arguments, messag
     assert re.fullmatch(f"error: .*{message}.*\n", result.stderr)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", ["demo --out a.gif", "show --out a.png", "show --out a.json"])
 def test_a_failing_write_keeps_the_old_file(tmp_path, arguments):
     (old := tmp_path / arguments.split()[-1]).write_text("old")

@@ -50,6 +50,7 @@ def plain_entries(board, state, action):
                 yield chance * p * q, after, pay, cracks or letters[after] in "HG"
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.integers(0, 10**6))
 def test_P_and_q_star_follow_the_plain_rules(seed):

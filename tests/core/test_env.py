@@ -63,6 +63,7 @@ def test_actions_of_every_integer_kind():
     assert [env.step(a)[0] for a in (2, np.uint8(2), np.array(2), torch.tensor(2))] == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", [-1, 4, 1.5, "1", None, [1], np.array([1, 2])])
 def test_a_bad_action_changes_nothing(action):
     env, twin = make(**EVERYTHING), make(**EVERYTHING)
@@ -157,6 +158,7 @@ def test_check_env_on_the_preset(more):
     check_env(make(**EVERYTHING | more, render_mode="rgb_array"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [

@@ -43,6 +43,7 @@ def test_lakes_do_not_depend_on_the_process():
     assert printed.strip() == str(make(**EVERYTHING).unwrapped.lake.blueprint())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{}, {"width": 5, "height": 5, "sleigh_pair_count": 3}])
 def test_lakes_do_not_depend_on_the_batch(more):
     in_blocks = list(lakes(make(**EVERYTHING | more), 120))
@@ -113,6 +114,7 @@ def test_positions_win_over_probabilities():
     assert {env.reset(seed=seed)[0] for seed in range(20)} == {18, 19}
 
 
+@pytest.mark.slow
 def test_splits_share_no_layout_whatever_the_seeds():
     tiny = {"width": 3, "height": 3, "max_border": 0, "shoreline_jaggedness": 0, "min_hops": 2}
 

@@ -79,6 +79,7 @@ def _unsaved(self, lakes, tables):
     tables.reward += lakes.data["bonus"] * lakes.where("F")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "promise"),
     [

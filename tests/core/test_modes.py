@@ -165,6 +165,7 @@ def test_steps_and_pictures_match_the_plain_simulator(mix):
         assert "".join(core.lake.board) == plain.letters == plain.board(Situation(0))
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(mixes())
 def test_the_vector_env_steps_by_each_lakes_p(mix):
@@ -199,6 +200,7 @@ def test_the_vector_env_slips_at_each_lakes_own_rate():
     np.testing.assert_allclose((reached == 5).mean(axis=0), rates, atol=0.04)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(mixes())
 def test_a_blueprint_rebuilds_a_mixed_lake_in_any_order(mix):

@@ -36,6 +36,7 @@ settings = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @given(settings, st.sampled_from([0.1, 0.9, 0.999]))
 def test_discounted_values_meet_the_bellman_bound(settings, gamma):
     core = make(**settings).unwrapped
@@ -44,6 +45,7 @@ def test_discounted_values_meet_the_bellman_bound(settings, gamma):
     assert residual / (1 - gamma) < 1e-8
 
 
+@pytest.mark.slow
 @given(settings)
 def test_undiscounted_values_with_step_costs(settings):
     core = make(**settings | {"step_reward": -0.01}).unwrapped

@@ -60,6 +60,7 @@ def test_the_scalar_step_equals_the_array_step(names, seed):
         assert before.over[row] or core.won == now.won[row]
 
 
+@pytest.mark.slow
 def test_playing_adds_nothing_to_a_world():
     env = make(**EVERYTHING, regenerate_on_reset=True)
     world = env.unwrapped.world

@@ -70,6 +70,7 @@ def with_metadata(dataset):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lake",
     [
@@ -132,6 +133,7 @@ def test_a_stored_dataset_still_opens():
     assert_replays(dataset)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("behaviour", "early", "late"),
     [("random", 0, 0), ("expert", 1, 1), ("ramp", 0, 1), ("lake-ramp", 0, 1)],

@@ -44,6 +44,7 @@ def table(tmp_path):
     return collected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lake", "options"),
     [

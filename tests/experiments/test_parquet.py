@@ -24,6 +24,7 @@ def tables(tmp_path):
     return collected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("observation", ["index", "grid"])
 def test_it_holds_what_minari_holds(tables, tmp_path, observation):
     minari = pytest.importorskip("minari")

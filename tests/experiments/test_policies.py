@@ -53,6 +53,7 @@ def test_what_is_not_a_window_of_letters_is_refused():
         model.learn(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "extractor"),
     [
@@ -75,6 +76,7 @@ def test_training_picks_the_network_that_suits_the_observation(tmp_path, argumen
     assert type(getattr(model, "q_net", model.policy).features_extractor) is extractor
 
 
+@pytest.mark.slow
 def test_ppo_learns_from_the_window(tmp_path):
     lake = WINDOW | {"view_radius": 3}
     score = train(tmp_path, lake, steps=40_000, test_maps=100, progress=False)
@@ -83,6 +85,7 @@ def test_ppo_learns_from_the_window(tmp_path):
     assert exact.success.mean() == pytest.approx(score["success"])
 
 
+@pytest.mark.slow
 def test_cnn_policy_learns_from_pixels_as_it_is():
     """The two lakes are mirror images, so a policy that does not look wins on one at most."""
     lakes = [{"board": ["GSH", "TTT"]}, {"board": ["HSG", "TTT"]}]

@@ -23,6 +23,7 @@ def test_the_interquartile_mean_ignores_outliers_and_needs_five_seeds():
     assert np.isnan(interquartile_mean(np.arange(4.0))).all()
 
 
+@pytest.mark.slow
 def test_the_tables_show_the_summary(tmp_path):
     class Odd(Wind):
         name = "50% a_b|c"

@@ -38,6 +38,7 @@ def run(tmp_path):
     return tmp_path / "runs" / "base-seed0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "settings"),
     [
@@ -66,6 +67,7 @@ def test_scores_under_one_name_are_kept_apart(run):
     assert score(run, {"hole_prob": 0.1}, test_maps=2) == few
 
 
+@pytest.mark.slow
 def test_a_stack_a_layer_or_a_fixed_map_can_be_given(run):
     assert score(run, make(hole_prob=0.3))["returns"] == expected(hole_prob=0.3)
     sleighs = partial(Sleighs, pairs=2)
@@ -84,6 +86,7 @@ def test_a_hand_built_stack_keeps_what_the_preset_cannot_say(tmp_path):
     assert (layers["FogOfWar"]["persist"], layers["MirrorIce"]["prob"]) == (False, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -102,6 +105,7 @@ def test_what_cannot_be_scored_is_refused_by_name(run, changes, message):
     assert not (run / "scores").exists()
 
 
+@pytest.mark.slow
 def test_a_study_is_scored_run_by_run_with_its_own_layers(tmp_path):
     study(tmp_path, layers=[partial(Wind, prob=0.6)], seeds=2)
     with pytest.raises(ValueError, match="your layer Wind; give it again"):
@@ -120,6 +124,7 @@ def test_a_study_is_scored_run_by_run_with_its_own_layers(tmp_path):
         assert rows[-1]["variant"].replace("_", r"\_") in file.read()
 
 
+@pytest.mark.slow
 def test_a_shared_run_is_scored_under_other_rules(tmp_path):
     lake = {"mirror_prob": 0.1, "width": 4, "height": 4, "max_episode_steps": 9}
     study(tmp_path, lake, shared={"n_agents": 2}, test_maps=2)

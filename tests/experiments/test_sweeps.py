@@ -44,6 +44,7 @@ def test_a_sweep_gives_the_oracles_scores_and_paired_intervals(tmp_path):
     assert column(rows(tmp_path / "results.csv"), "mirror_prob").count("0.6") == 3 * 6
 
 
+@pytest.mark.slow
 @quick
 @pytest.mark.parametrize(
     ("vary", "more"),
@@ -66,6 +67,7 @@ def test_each_kind_of_setting_can_be_varied(tmp_path, vary, more):
     assert second["unpaired_lakes"] == 6 * bool(vary.keys() & {"hole_prob", "terrain"})
 
 
+@pytest.mark.slow
 @quick
 def test_a_grid_crosses_all_and_trains_equal_points_once(tmp_path):
     vary = {"mirror_prob": [0, 0.3], "slippery_success_rate": [0.5, 0.9]}
@@ -96,6 +98,7 @@ def test_a_feature_that_is_off_takes_its_settings_along(tmp_path, lake, vary, la
     assert (on or off).items() >= expected.items()
 
 
+@pytest.mark.slow
 @quick
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
@@ -122,6 +125,7 @@ def test_a_hyperparameter_goes_to_the_algorithms_that_take_it(tmp_path):
     assert (dqn.get("clip_range"), ppo["clip_range"]) == (None, 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -160,6 +164,7 @@ def test_a_refused_study_names_the_cause_and_leaves_nothing(tmp_path, arguments,
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @quick
 def test_a_study_grows_and_loses_no_report(tmp_path):
     def grown(probs, **more):
@@ -180,6 +185,7 @@ def test_a_study_grows_and_loses_no_report(tmp_path):
     assert RUNS == []
 
 
+@pytest.mark.slow
 @quick
 def test_layers_with_like_names_keep_their_own_scores(tmp_path):
     def paying(label, pay):
@@ -235,6 +241,7 @@ def test_the_stateful_layers_go_in_turn_and_stay_paired(tmp_path):
     assert found["without ThinIce"]["unpaired_lakes"] == 0
 
 
+@pytest.mark.slow
 @quick
 def test_layers_of_chance_and_of_success_are_features_too(tmp_path):
     summary = study(tmp_path, {"coin_count": 1}, layers=[CrackingIce, AllCoins], remove=None)

@@ -13,6 +13,7 @@ DOUBLING = "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
 DEEPENING = "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(40))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("read", "name", "head", "piece", "count", "message"),
     [

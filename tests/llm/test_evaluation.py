@@ -43,6 +43,7 @@ async def reader(messages):
     return route(messages[-1]["content"])[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", ["grid", "coordinates"])
 def test_an_expert_that_sees_only_the_prompt_wins_everything(server, tmp_path, view):
     tasks = make_tasks(0, 20)[1] + make_tasks(0, 10, size=6, sleigh_pair_count=2, tree_prob=0.1)[1]
@@ -139,6 +140,7 @@ def test_options_reach_the_server_and_the_key_is_never_written(
     assert KEY not in written + printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mistake", "advice"),
     [
@@ -306,6 +308,7 @@ class Fee(pfl.Layer):
         tables.reward -= self.fee
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layer",
     [
@@ -420,6 +423,7 @@ def test_inside_an_event_loop(tasks):
     assert asyncio.run(notebook())["success_rate"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -30,6 +30,7 @@ def agent_of(server, retries=3, **sampling):
     return OpenAIAgent(server.url, "m", sampling=sampling, backoff=0, retries=retries)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "busy",
     [
@@ -46,6 +47,7 @@ def test_a_full_cache_is_retried_and_never_a_loss(server, tasks, busy):
     assert (summary["errors"], summary["success_range"]) == (4, [0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", TOO_MUCH_ROOM)
 def test_too_many_max_tokens_stop_the_run_and_can_be_corrected(
     llm, server, task_file, tmp_path, words
@@ -93,6 +95,7 @@ def without_message(finish_reason, **more):
     return 200, {"choices": [{"index": 0, "finish_reason": finish_reason, **more}]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "fault"),
     [

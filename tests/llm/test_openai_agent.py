@@ -91,6 +91,7 @@ def test_a_failure_inside_a_200_is_the_servers(server, tasks, failure):
     assert (summary["errors"], summary["success_rate"]) == (2, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "error"),
     [

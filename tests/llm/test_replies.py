@@ -140,6 +140,7 @@ def test_a_reply_must_be_text():
         parse_action(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "piece",
     [
@@ -154,6 +155,7 @@ def test_hostile_replies_finish(piece):
     assert parse_action(piece * 50_000) is None
 
 
+@pytest.mark.slow
 @given(st.lists(markup | thoughts).map("".join) | st.text())
 def test_an_action_is_a_word_of_the_reply(text):
     action = parse_action(text)

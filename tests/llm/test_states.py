@@ -62,6 +62,7 @@ def test_a_users_layer_moves_on_at_a_bump_which_is_still_a_bump():
     assert (text[:7], info["action_is_effective"]) == ("P  O  G", False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("walker", ["random", "blind_walker", "one_tile_walker"])
 def test_baselines_are_exact_under_a_users_layer(walker, tmp_path):
     task = Task.from_row({"board": "FFF/SFG" if walker == "random" else "SFG/FFF", "max_steps": 4})
@@ -99,6 +100,7 @@ def test_each_move_of_the_expert_is_the_likeliest_to_win_in_the_turns_left():
             env.step(reply)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("settings", NEW)
 def test_new_arguments_give_rows_of_version_2(settings, tmp_path):

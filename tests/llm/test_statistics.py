@@ -39,6 +39,7 @@ def test_samples_that_differ_narrow_the_interval():
     assert np.ptp(success_interval([0.25, 0.75] * 50)) < 0.6 * np.ptp(success_interval([0, 1] * 50))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tasks", [3, 10, 100])
 @pytest.mark.parametrize(("mean", "likeness"), [(0.5, 0.3), (0.1, 0.9)])
 def test_the_interval_covers_the_truth(tasks, mean, likeness):

@@ -95,6 +95,7 @@ def hurried_chance(task):
     return chance(letters.index("S"), task.max_steps)
 
 
+@pytest.mark.slow
 def test_on_slippery_ice_the_shortest_way_is_not_the_safest():
     for task in SUITE["slippery"]:
         assert hurried_chance(task) <= 0.65 + 1e-9 < 0.9 <= task.best_success

@@ -162,6 +162,7 @@ def test_a_slip_rate_where_nothing_slips_warns(tmp_path):
         read(tmp_path, "a.csv", "board,slippery_success_rate\nSFG,0.5\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -141,6 +141,7 @@ def test_no_test_board_is_a_training_board_with_the_player_elsewhere(size):
     assert not any(task.is_test for task in train)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slippery", [False, True])
 def test_task_sets_keep_their_promises(slippery):
     train, test = make_tasks(60, 20, size=(2, 5), max_steps=4, is_slippery=slippery)

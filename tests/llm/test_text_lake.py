@@ -173,6 +173,7 @@ def test_the_prompt_can_be_replaced_extended_or_dropped():
     assert [message["role"] for message in started(system_prompt="").messages] == ["user"]
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.lists(st.integers(0, 4), min_size=1, max_size=15))
 def test_it_plays_like_the_stack_beneath(seed, actions):
     def stack():
@@ -213,6 +214,7 @@ def test_gymnasium_accepts_it_and_rebuilds_it():
     assert (again.view, again.max_turns) == ("both", 200)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*different from the unwrapped")
 @pytest.mark.parametrize(
     "source", [{"map_seed": 1, "width": 5}, {"task": {"seed": 3, "is_slippery": True}}]

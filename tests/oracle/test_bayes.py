@@ -205,6 +205,7 @@ def slippery(steps, **settings):
     return make(width=4, height=3, max_episode_steps=steps, **rates, **settings)
 
 
+@pytest.mark.slow
 def test_more_beliefs_give_tighter_bounds_around_the_value():
     env = w.Trials(slippery(20), 3)
     loose, tight, exact = (bayes_optimal(env, SLIP_RATES, None, n) for n in (100, 5000, 10**6))

@@ -122,6 +122,7 @@ def test_what_cannot_be_played_is_refused(policy, env, message):
         evaluate(policy, env)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deterministic", [True, False])
 def test_recurrent_ppo_is_played_as_its_own_predict_plays(deterministic):
     contrib = pytest.importorskip("sb3_contrib")

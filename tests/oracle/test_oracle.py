@@ -78,6 +78,7 @@ def towards_goal(seen):
     return weights / weights.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fog", [False, True])
 def test_callables_on_planes_and_sampling_under_fog(fog):
     env = w.FogOfWar(pfl.LakeEnv(map_seed=0), persist=False)  # the plain loop seeds each reset

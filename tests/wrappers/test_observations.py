@@ -19,6 +19,7 @@ def moments(env, seed):
         observation = env.step(action)[0]
 
 
+@pytest.mark.slow
 @given(st.booleans(), st.integers(0, 999))
 def test_grid_planes(fog, seed):
     env = w.GridObservation(stack(NAMES, width=9, goal_pos_prob=0.1), fog=fog)
@@ -33,6 +34,7 @@ def test_grid_planes(fog, seed):
         assert (observation == expected).all()
 
 
+@pytest.mark.slow
 @given(st.booleans(), st.integers(0, 4), st.integers(0, 999))
 def test_egocentric_window_and_goal(fog, radius, seed):
     env = w.EgocentricObservation(stack(NAMES, width=9, goal_pos_prob=0.1), radius, fog)

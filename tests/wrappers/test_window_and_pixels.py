@@ -52,6 +52,7 @@ def cells(picture, height, width):
     return [tile.tobytes() for row in tiles for tile in row]
 
 
+@pytest.mark.slow
 @given(st.booleans(), st.integers(0, 9), seeds)
 def test_the_window_shows_the_board_as_it_is_now(fog, radius, seed):
     for seen, board, here in moments(w.WindowObservation(changing_lake(), radius, fog), seed):
