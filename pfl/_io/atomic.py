@@ -3,7 +3,7 @@
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -50,9 +50,20 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: Any) -> None:
+    """For a library's output too: on a full disk, its own writer may not name the cause."""
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json_lines(path: Path, rows: Iterable[Any]) -> int:
+    """Returns how many there were."""
+    with replacing(path) as partial, partial.open("w", newline="") as file:
+        return sum(1 for row in rows if file.write(json.dumps(row) + "\n"))
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -9,10 +9,8 @@ import ast
 import dis
 import hashlib
 import inspect
-import os
 import re
 import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -27,43 +25,7 @@ import numpy as np
 from pfl._io import sources
 
 Parts = Mapping[str, str | None]  # digests by file, function or value; None without a source
-ACCEPT_EDITS = "PFL_ACCEPT_EDITS"
 _LIBRARIES = {"pfl", "gymnasium", "numpy", "torch", "stable_baselines3", "sb3_contrib"}
-
-
-def check_unchanged(
-    folder: Path, before: Mapping[str, Parts] | None, now: Mapping[str, Parts]
-) -> None:
-    """Call this before reusing results. Refuses edited code, and warns of what it cannot tell.
-
-    `before` and `now` hold `Fingerprint.parts`, by the name that a message gives the code. `before`
-    is None where the folder has no such record.
-    """
-    for name, today in now.items():
-        if before is None:
-            _warn_unchecked(folder, name, "the folder has no record of its source", bool(today))
-        elif (then := before.get(name)) is not None:
-            parts = then.keys() | today.keys()
-            unknown = {part for part in parts if None in (then.get(part, ""), today.get(part, ""))}
-            _warn_unchecked(folder, name, "its source cannot be had", bool(unknown))
-            if changed := sorted(p for p in parts - unknown if then.get(p) != today.get(p)):
-                _refuse_edit(folder, name, changed)
-
-
-def _warn_unchecked(folder: Path, name: str, reason: str, applies: bool) -> None:
-    if applies:
-        message = f"the results in {folder} are reused, though {name} may have changed: {reason}"
-        warnings.warn(message, stacklevel=1)
-
-
-def _refuse_edit(folder: Path, name: str, parts: list[str]) -> None:
-    edit = f"{name} has changed since the results in {folder} were made (in {', '.join(parts)})"
-    if os.environ.get(ACCEPT_EDITS) != "1":
-        raise ValueError(
-            f"{edit}. Undo the change, or choose a new folder. If it cannot alter a result, "
-            f"go on there with the environment variable {ACCEPT_EDITS}=1"
-        )
-    warnings.warn(f"{edit}; they are reused, as {ACCEPT_EDITS} is set", stacklevel=1)
 
 
 def closure_settings(function: FunctionType) -> dict[str, Any]:
@@ -80,7 +42,7 @@ class Fingerprint:
         with_state: Whether the attributes of the user's objects count, or only their classes.
 
     Attributes:
-        parts: For `check_unchanged`, and ready for JSON. A library's class or function has none.
+        parts: For `check_provenance`, and ready for JSON. A library's class or function has none.
         modules: The user's modules on the way, other than installed ones.
     """
 

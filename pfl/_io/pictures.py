@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from pfl._io.atomic import replacing
+from pfl._io.atomic import replacing, write_bytes
 from pfl.core.model.grid import Array
 
 _GAP, _CAPTION = 12, 24
@@ -18,8 +18,7 @@ def write_image(path: Path, frame: Array) -> None:
     content = io.BytesIO()  # given a file, the JPEG encoder overlooks a full disk
     content.name = path.name
     Image.fromarray(frame).save(content)
-    with replacing(path) as partial:
-        partial.write_bytes(content.getbuffer())
+    write_bytes(path, content.getbuffer())
 
 
 def write_gif(path: Path, frames: Iterable[tuple[Array, int]]) -> None:

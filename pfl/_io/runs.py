@@ -5,49 +5,98 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from pfl._io.atomic import PARTIAL_PREFIX, naming, write_json
-from pfl._io.migrations import CANNOT_GO_ON, upgraded
+from pfl._io.atomic import PARTIAL_PREFIX, naming
+from pfl._io.migrations import CANNOT_GO_ON, UNRECORDED, Format, Record
+from pfl._io.provenance import check_provenance
 
 MANIFEST, LOCK = "run.json", ".pfl.lock"
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
-@contextmanager
-def run_folder(
-    folder: Path,
-    kind: str,
-    version: int,
-    settings: Mapping[str, Any],
-    *,
-    notes: Mapping[str, Any] | None = None,
-    scrap: Callable[[Path], bool] = lambda file: False,
-) -> Iterator[bool]:
-    """`claim_folder` under a lock. Yields whether the run is being resumed.
+@dataclass(frozen=True)
+class RunFolder:
+    """A run's settings and code bind its folder once that holds a result, and not before.
 
-    Settings bind a folder only once it holds a result. Until then other settings replace them,
-    and a new run that fails takes its manifest away.
-
-    Args:
-        scrap: Whether a file of the run's own holds no result, such as a table without rows.
-            Scrap is kept after a failure other than `ValueError`, as it may show the cause.
+    Attributes:
+        is_scrap: Whether a file of the run's own holds no result, such as a table without rows.
     """
-    manifest = folder / MANIFEST
-    with locked(folder):
-        if manifest.exists():
-            stored = _manifest(manifest, kind, version)
-            if CANNOT_GO_ON in stored or changes(stored["settings"], as_recorded(settings)):
-                _clear_if_unused(folder, scrap)
-        resumed = claim_folder(folder, kind, version, settings, notes)
-        try:
-            yield resumed
-        except Exception as error:
-            if not resumed:
-                _clear_if_unused(folder, scrap if isinstance(error, ValueError) else None)
-            raise
+
+    path: Path
+    form: Format
+    is_scrap: Callable[[Path], bool] = lambda file: False
+
+    def manifest(self) -> Record:
+        record = self.form.read(self.path / MANIFEST)
+        if not isinstance(record.get("settings"), dict):
+            raise ValueError(f"{self.path / MANIFEST} is damaged: it has no settings")
+        return record
+
+    def binding(self) -> Record:
+        """The manifest if it binds the folder, and else nothing."""
+        record = self.manifest() if (self.path / MANIFEST).exists() else {}
+        return record if record and not all(map(self.is_scrap, self._files())) else {}
+
+    @contextmanager
+    def held(self, settings: Mapping[str, Any], notes: Mapping[str, Any]) -> Iterator[None]:
+        """For a new run, or to resume the same one. Any other folder is refused, and left as it is.
+
+        A run that fails before its first result leaves nothing, but for scrap that may show why.
+
+        Args:
+            notes: Further entries of the manifest, of which only a `provenance` is compared.
+        """
+        with locked(self.path):
+            if stored := self.binding():
+                self.check_settings(settings)
+                check_provenance(self.path, stored, notes)
+            else:
+                self._clear()
+                self.begin(settings, notes)
+            try:
+                yield
+            except Exception as error:
+                if not self.binding() and (isinstance(error, ValueError) or not any(self._files())):
+                    self._clear()
+                raise
+
+    def begin(self, settings: Mapping[str, Any], notes: Mapping[str, Any]) -> None:
+        self.form.write(self.path / MANIFEST, as_recorded({"settings": settings, **notes}))
+
+    def check_settings(self, settings: Mapping[str, Any]) -> None:
+        if changed := changes(self.manifest()["settings"], as_recorded(settings)):
+            raise ValueError(
+                f"{self.path} holds a run with other settings ({'; '.join(changed)}). "
+                "Repeat its settings to resume it, or choose a new folder"
+            )
+
+    def check_can_go_on(self) -> None:
+        """Call this before adding to a run. A migration may have found that meanings would mix."""
+        if reason := self.manifest().get(CANNOT_GO_ON):
+            raise ValueError(
+                f"{self.path} was begun by an older pfl and cannot go on, as {reason}. "
+                "It is left as it is; choose a new folder"
+            )
+
+    def _files(self) -> Iterator[Path]:
+        """All but the manifest and what a killed job leaves."""
+        paths = (path for path in self.path.rglob("*") if path != self.path / MANIFEST)
+        return (path for path in paths if _is_file(path) and not _is_transient(path))
+
+    def _clear(self) -> None:
+        """Of a folder that no manifest binds."""
+        if not (self.path / MANIFEST).exists():
+            if not all(map(_is_transient, self.path.iterdir())):
+                raise FileExistsError(f"{self.path} already holds other files; choose a new folder")
+            return
+        ours = self.path / MANIFEST, self.path / LOCK
+        for path in sorted(set(self.path.rglob("*")).difference(ours), reverse=True):
+            (path.unlink if _is_file(path) else path.rmdir)()  # a folder comes after its contents
+        (self.path / MANIFEST).unlink()
 
 
 @contextmanager
@@ -86,55 +135,6 @@ def locked(folder: Path) -> Iterator[None]:
                 path.rmdir()
 
 
-def claim_folder(
-    folder: Path,
-    kind: str,
-    version: int,
-    settings: Mapping[str, Any],
-    notes: Mapping[str, Any] | None = None,
-) -> bool:
-    """Starts a run in `folder`, or returns True if the same run is there to be resumed.
-
-    It refuses a folder that holds anything else, and changes nothing in it. `notes` are further
-    entries of a new manifest, which are never compared.
-    """
-    settings, manifest = as_recorded(settings), folder / MANIFEST
-    if not manifest.exists():
-        if folder.is_file() or any(not _is_transient(path) for path in folder.glob("*")):
-            raise FileExistsError(f"{folder} already holds other files; choose a new folder")
-        record = {"format": kind, "version": version, "settings": settings}
-        write_json(manifest, record | as_recorded(notes or {}))
-        return False
-    if changed := changes(_manifest(manifest, kind, version)["settings"], settings):
-        raise ValueError(
-            f"{folder} holds a run with other settings ({'; '.join(changed)}). "
-            "Repeat its settings to resume it, or choose a new folder"
-        )
-    return True
-
-
-def check_can_go_on(folder: Path, kind: str, version: int) -> None:
-    """Call this before adding to a run. A migration may have found that it would mix meanings."""
-    if reason := read_versioned(folder / MANIFEST, kind, version).get(CANNOT_GO_ON):
-        raise ValueError(
-            f"{folder} was begun by an older pfl and cannot go on, as {reason}. "
-            "It is left as it is; choose a new folder"
-        )
-
-
-def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Reads one of our JSON files, and brings an older one up to `version`."""
-    try:
-        record = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
-    if not isinstance(record, dict) or record.get("format") != kind:
-        raise ValueError(f"{path} is not a {kind} file")
-    if not isinstance(record.get("version"), int) or record["version"] > version:
-        raise ValueError(f"{path} has version {record.get('version')}; upgrade pfl to read it")
-    return upgraded(record, path, kind, version)
-
-
 def as_recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
     """`settings` as they come back from a manifest."""
     return json.loads(json.dumps(settings, default=_plain))
@@ -147,31 +147,17 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
         before, now = old.get(key), new.get(key)
         if isinstance(before, dict) and isinstance(now, dict):
             found += changes(before, now)
-        elif before != now:
+        elif before != now and UNRECORDED not in (before, now):
             found.append(f"{key} was {before!r:.80}, now {now!r:.80}")
     return found
 
 
-def _manifest(path: Path, kind: str, version: int) -> dict[str, Any]:
-    record = read_versioned(path, kind, version)
-    if not isinstance(record.get("settings"), dict):
-        raise ValueError(f"{path} is damaged: it has no settings")
-    return record
+def _is_file(path: Path) -> bool:
+    return path.is_symlink() or not path.is_dir()
 
 
 def _is_transient(path: Path) -> bool:
     return path.name == LOCK or path.name.startswith(PARTIAL_PREFIX)
-
-
-def _clear_if_unused(folder: Path, scrap: Callable[[Path], bool] | None) -> None:
-    """Removes the manifest and any scrap, unless there is something else."""
-    ours = (folder / MANIFEST, folder / LOCK)
-    paths = sorted((path for path in folder.rglob("*") if path not in ours), reverse=True)
-    files = [path for path in paths if path.is_symlink() or not path.is_dir()]
-    if all(_is_transient(file) or (scrap and scrap(file)) for file in files):
-        for path in paths:  # a folder comes after its contents
-            (path.unlink if path in files else path.rmdir)()
-        (folder / MANIFEST).unlink(missing_ok=True)
 
 
 def _plain(value: Any) -> Any:

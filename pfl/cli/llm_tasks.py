@@ -1,6 +1,5 @@
 """`pfl llm tasks`, `pfl llm suite` and `pfl llm demos`."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
@@ -8,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pfl._io.atomic import check_free, replacing
+from pfl._io.atomic import check_free, write_json_lines
 from pfl._io.extras import require
 from pfl._io.progress import ProgressBar
 from pfl.cli.common import ConfigOption, ForceOption, SetOption, console, lake_settings
@@ -105,14 +104,11 @@ def demos(
 
     check_free(out, force)
     options = text_options(text, system_prompt, examples)
-    chosen, count = tasks_in(tasks, max_examples), 0
-    bar = ProgressBar("tasks", transient=True)
+    chosen, bar = tasks_in(tasks, max_examples), ProgressBar("tasks", transient=True)
     games = demonstrations(bar.each(chosen), **options)
     tools = given(tools=TextLake(chosen[0].make_env(), **options).tools or None)
-    with bar, replacing(out) as partial, partial.open("w", newline="") as file:
-        for messages in games:
-            file.write(json.dumps({"messages": messages} | tools) + "\n")
-            count += 1
+    with bar:
+        count = write_json_lines(out, ({"messages": messages} | tools for messages in games))
     console.print(f"{out}: {count:,} conversations")
 
 

@@ -1,6 +1,5 @@
 """A flow and an evaluator for rLLM, which finds both under the name `pfl`."""
 
-import json
 import os
 import re
 import zlib
@@ -14,7 +13,7 @@ from rllm.types import AgentConfig, Episode, Step, Trajectory
 from rllm.workflows.workflow import TerminationReason
 
 from pfl._io import values
-from pfl._io.atomic import write_text
+from pfl._io.atomic import write_json_lines
 from pfl.core.model.grid import ACTION_NAMES
 from pfl.llm.evaluation._openai_agent import OpenAIAgent
 from pfl.llm.evaluation._seeds import sample_seed
@@ -190,5 +189,5 @@ def register_dataset(
     dataset = DatasetRegistry.register_dataset(name, rows, split)
     folder = Path(dataset.get_data_path()).parent
     if (folder / "dataset.toml").exists():  # `rllm eval` copies the rows once, and reads the copy.
-        write_text(folder / "data" / f"{split}.jsonl", "".join(f"{json.dumps(r)}\n" for r in rows))
+        write_json_lines(folder / "data" / f"{split}.jsonl", rows)
     return dataset

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pfl._io.fingerprint import Fingerprint, check_unchanged
+from pfl._io.fingerprint import Fingerprint
+from pfl._io.provenance import check_provenance
 
 PROJECT = {
     "mine.py": """
@@ -149,19 +150,20 @@ def test_an_objects_state_counts_unless_it_is_left_out():
 
 
 def test_an_edit_is_refused_with_the_way_to_go_on(monkeypatch):
-    arguments = Path("run"), {"the agent": {"a.py": "1"}}, {"the agent": {"a.py": "2"}}
+    arguments = Path("run"), *({"sources": {"the agent": {"a.py": text}}} for text in "12")
     with pytest.raises(ValueError, match=r"the agent has changed.*in a.py.*PFL_ACCEPT_EDITS=1"):
-        check_unchanged(*arguments)
+        check_provenance(*arguments)
     monkeypatch.setenv("PFL_ACCEPT_EDITS", "1")
     with pytest.warns(UserWarning, match="the agent has changed"):
-        check_unchanged(*arguments)
+        check_provenance(*arguments)
 
 
 def test_what_cannot_be_checked_is_reused_with_a_warning():
-    now = {"the agent": Fingerprint(eval("lambda seen: 0", {"__name__": "typed"})).parts}
+    typed = Fingerprint(eval("lambda seen: 0", {"__name__": "typed"}))
+    now = {"sources": {"the agent": typed.parts}}
     with pytest.warns(UserWarning, match="its source cannot be had"):
-        check_unchanged(Path("run"), now, now)
+        check_provenance(Path("run"), now, now)
     with pytest.warns(UserWarning, match="no record of its source"):
-        check_unchanged(Path("run"), None, now)
+        check_provenance(Path("run"), {}, now)
     with warnings.catch_warnings(action="error"):
-        check_unchanged(Path("run"), None, {"a library's layer": {}})
+        check_provenance(Path("run"), {}, {"sources": {"a library's layer": {}}})

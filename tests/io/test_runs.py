@@ -9,8 +9,8 @@ import time
 import filelock
 import pytest
 
-from pfl._io.migrations import CANNOT_GO_ON, Format
-from pfl._io.runs import check_can_go_on, claim_folder, locked, read_versioned, run_folder
+from pfl._io.migrations import CANNOT_GO_ON, UNRECORDED, Format
+from pfl._io.runs import RunFolder, locked
 from tests.support import ROOT
 
 
@@ -18,34 +18,44 @@ def names(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
 
 
-def run(folder, width=8, files=(), error=None, **options):
-    with run_folder(folder, "kind", 1, {"width": width}, **options) as resumed:
+KIND = Format("kind", 2)
+
+
+def run(folder, width=8, files=(), error=None, form=KIND, notes=(), **options):
+    with RunFolder(folder, form, **options).held({"lake": {"width": width}}, dict(notes)):
         for name in files:
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(name)
         if error:
             raise error("stopped")
-        return resumed
 
 
 def test_a_folder_resumes_only_its_own_run(tmp_path):
-    assert not claim_folder(tmp_path / "run", "kind", 2, {"lake": {"width": 8}})
-    assert claim_folder(tmp_path / "run", "kind", 2, {"lake": {"width": 8}})
+    run(tmp_path / "run", files=["first"])
+    run(tmp_path / "run", files=["second"])
     with pytest.raises(ValueError, match="width was 8, now 9"):
-        claim_folder(tmp_path / "run", "kind", 2, {"lake": {"width": 9}})
+        run(tmp_path / "run", 9)
     with pytest.raises(ValueError, match="upgrade pfl"):
-        claim_folder(tmp_path / "run", "kind", 1, {})
+        run(tmp_path / "run", form=Format("kind", 1))
     with pytest.raises(ValueError, match="not a other file"):
-        claim_folder(tmp_path / "run", "other", 2, {})
+        run(tmp_path / "run", form=Format("other", 2))
     with pytest.raises(FileExistsError, match="other files"):
-        claim_folder(tmp_path, "kind", 2, {})
+        run(tmp_path)
+    assert names(tmp_path / "run") == ["first", "run.json", "second"]
+
+
+def test_a_setting_that_was_not_recorded_matches_any_value(tmp_path):
+    run(tmp_path, UNRECORDED, files=["first"])
+    run(tmp_path, 9, files=["second"])
+    assert names(tmp_path) == ["first", "run.json", "second"]
 
 
 @pytest.mark.slow
 def test_a_job_keeps_others_out_until_it_is_killed(tmp_path):
     job = (
-        "import pathlib, sys; from pfl._io.runs import run_folder\n"
-        "with run_folder(pathlib.Path(sys.argv[1]), 'kind', 1, {'width': 8}): print(); input()"
+        "import pathlib, sys; from pfl._io.runs import Format, RunFolder\n"
+        "folder = RunFolder(pathlib.Path(sys.argv[1]), Format('kind', 2))\n"
+        "with folder.held({}, {}): print(); input()"
     )
     command, pipe = [sys.executable, "-u", "-c", job, tmp_path], subprocess.PIPE
     with subprocess.Popen(command, cwd=ROOT, stdin=pipe, stdout=pipe) as process:
@@ -54,7 +64,7 @@ def test_a_job_keeps_others_out_until_it_is_killed(tmp_path):
             with pytest.raises(RuntimeError, match="in use by another job"):
                 run(tmp_path, width)
         process.kill()
-    assert run(tmp_path)
+    run(tmp_path)
     assert names(tmp_path) == ["run.json"]
 
 
@@ -88,17 +98,17 @@ def test_a_refused_run_leaves_nothing(tmp_path, error):
 
 
 def test_settings_bind_a_folder_once_it_holds_a_result(tmp_path):
-    claim_folder(tmp_path, "kind", 1, {"width": -1})
+    run(tmp_path, -1)
     with pytest.raises(ValueError, match="stopped"):
         run(tmp_path, files=["deep/result"], error=ValueError)
     with pytest.raises(ValueError, match="width was 8, now 9"):
         run(tmp_path, 9)
-    assert run(tmp_path)
+    run(tmp_path)
     assert names(tmp_path) == ["deep", "deep/result", "run.json"]
 
 
 def test_scrap_is_no_result(tmp_path):
-    options = {"files": ["data/log"], "scrap": lambda file: file.name == "log"}
+    options = {"files": ["data/log"], "is_scrap": lambda file: file.name == "log"}
     with pytest.raises(RuntimeError):
         run(tmp_path, error=RuntimeError, **options)
     assert names(tmp_path) == ["data", "data/log", "run.json"]
@@ -111,16 +121,17 @@ def test_other_peoples_files_are_left_as_they_are(tmp_path):
     (tmp_path / "log").write_text("mine")
     for folder in (tmp_path, tmp_path / "log"):
         with pytest.raises(FileExistsError, match="choose a new folder"):
-            run(folder, scrap=lambda file: True)
+            run(folder, is_scrap=lambda file: True)
     (tmp_path / "run.json").write_text("{}")
     with pytest.raises(ValueError, match="not a kind file"):
-        run(tmp_path, scrap=lambda file: True)
+        run(tmp_path, is_scrap=lambda file: True)
     assert names(tmp_path) == ["log", "run.json"]
 
 
-def test_notes_are_kept_and_not_compared(tmp_path):
-    assert not run(tmp_path, notes={"numpy": "2.0"})
-    assert run(tmp_path, notes={"numpy": "2.4"})
+def test_notes_are_those_of_the_job_that_made_the_first_result(tmp_path):
+    run(tmp_path, notes={"numpy": "1.26"})
+    run(tmp_path, notes={"numpy": "2.0"}, files=["result"])
+    run(tmp_path, notes={"numpy": "2.4"})
     assert json.loads((tmp_path / "run.json").read_text())["numpy"] == "2.0"
 
 
@@ -133,7 +144,8 @@ def test_a_run_on_read_only_storage_opens(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="Read-only"):  # where it could write, it needs the lock
         run(tmp_path)
     monkeypatch.setattr(os, "access", lambda path, mode: False)
-    assert run(tmp_path)
+    run(tmp_path)
+    assert names(tmp_path) == ["result", "run.json"]
 
 
 AGED = Format("aged", 3)
@@ -154,25 +166,26 @@ def _forbid_wide_lakes(record, path):
 @pytest.mark.parametrize(("version", "name"), [(1, "side"), (2, "width")])
 def test_an_old_run_opens_through_each_step_and_is_left_whole(tmp_path, version, name):
     for width in (8, 9):
-        claim_folder(folder := tmp_path / str(width), "aged", version, {name: width})
+        folder = tmp_path / str(width)
+        RunFolder(folder, Format("aged", version)).begin({name: width}, {})
         (folder / "result").touch()
         stored = (folder / "run.json").read_bytes()
-        with run_folder(folder, *AGED, {"width": width}) as resumed:
-            assert resumed
-        assert (folder / "run.json").read_bytes() == stored
-    check_can_go_on(tmp_path / "8", *AGED)
+        with RunFolder(folder, AGED).held({"width": width}, {}):
+            assert (folder / "run.json").read_bytes() == stored
+    RunFolder(tmp_path / "8", AGED).check_can_go_on()
     with pytest.raises(ValueError, match="cannot go on, as wide lakes changed"):
-        check_can_go_on(tmp_path / "9", *AGED)
+        RunFolder(tmp_path / "9", AGED).check_can_go_on()
 
 
 def test_an_old_run_without_a_result_starts_over(tmp_path):
-    claim_folder(tmp_path, "aged", 2, {"width": 9})
-    with run_folder(tmp_path, *AGED, {"width": 9}) as resumed:
-        assert not resumed
-        check_can_go_on(tmp_path, *AGED)
+    RunFolder(tmp_path, Format("aged", 2)).begin({"width": 9}, {})
+    folder = RunFolder(tmp_path, AGED)
+    with folder.held({"width": 9}, {}):
+        folder.check_can_go_on()
+        assert folder.manifest()["version"] == 3
 
 
 def test_an_old_manifest_that_lacks_an_entry_is_called_damaged(tmp_path):
-    claim_folder(tmp_path, "aged", 1, {})
+    RunFolder(tmp_path, Format("aged", 1)).begin({}, {})
     with pytest.raises(ValueError, match="run.json is damaged.*side"):
-        read_versioned(tmp_path / "run.json", *AGED)
+        AGED.read(tmp_path / "run.json")

@@ -4,16 +4,6 @@ Each module here names the current version of its files, and registers a step fo
 version that needs one. Steps work in memory: what a user stored is never rewritten.
 """
 
-from pfl._io.migrations import datasets, experiments, llm, llm_training
-from pfl._io.migrations._steps import CANNOT_GO_ON, Format, Record, upgraded
+from pfl._io.migrations._format import CANNOT_GO_ON, UNRECORDED, Format, Record
 
-__all__ = [
-    "CANNOT_GO_ON",
-    "Format",
-    "Record",
-    "datasets",
-    "experiments",
-    "llm",
-    "llm_training",
-    "upgraded",
-]
+__all__ = ["CANNOT_GO_ON", "UNRECORDED", "Format", "Record"]

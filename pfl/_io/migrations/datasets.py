@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from pfl import wrappers
-from pfl._io.migrations._steps import CANNOT_GO_ON, Format, Record
+from pfl._io.migrations._format import CANNOT_GO_ON, Format, Record
 from pfl.core.generate.placement import Placer
 from pfl.core.generate.settings import TerrainSettings
 from pfl.core.generate.terrain import draw_terrain

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pfl._io.migrations._steps import CANNOT_GO_ON, Format, Record
+from pfl._io.migrations._format import CANNOT_GO_ON, Format, Record
 
 RUN = Format("pfl-train", 3)
 SCORE = Format("pfl-score", 1)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pfl._io import values
 from pfl._io.journal import Journal
-from pfl._io.migrations._steps import CANNOT_GO_ON, Format, Record
+from pfl._io.migrations._format import CANNOT_GO_ON, UNRECORDED, Format, Record
 
 EVALUATION = Format("pfl-llm-evaluation", 3)
 TASK_ROW = Format("pfl-llm-task", 2)
@@ -25,7 +25,7 @@ _TAGS_SINCE_3 = re.compile(
 _SUITE_TASK = re.compile(r"v1-(detour|long|sleigh|key|slippery)-\d+")
 
 
-def task_row(row: Mapping[str, Any]) -> tuple[Record, list[str]]:
+def upgraded_row(row: Mapping[str, Any]) -> tuple[Record, list[str]]:
     """The row as today's version means it, and a warning for each column that this takes out."""
     usual = 2 if _LETTERS_SINCE_2.search(str(row.get("board", ""))) else 1
     version = values.to_int("version", row.get("version", usual))
@@ -47,7 +47,7 @@ def with_task_version(row: Record, blueprint: Mapping[str, Any]) -> Record:
 
 @EVALUATION.step_from(2)
 def _evaluation_from_2(record: Record, path: Path) -> Record:
-    settings = {"trial_episodes": 1} | record["settings"]
+    settings = {"trial_episodes": 1, "wrap": UNRECORDED} | record["settings"]
     rules = settings.pop("reading_rules", 1)  # Version 1 had only those, and no name for them.
     record = record | {"settings": settings}
     if settings["agent"]["name"] in _WITHOUT_A_MODEL:
@@ -75,7 +75,7 @@ def _why_it_might_count_otherwise(row: Record, sampling: Mapping[str, Any]) -> s
     return None
 
 
-def episodes(stored: Callable[[], Iterator[Record]]) -> Iterator[Record]:
+def upgraded_episodes(stored: Callable[[], Iterator[Record]]) -> Iterator[Record]:
     """An evaluation's rows with today's entries, None where they are not known.
 
     Each comes once, though two jobs of version 1 could both write it.

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pfl._io.migrations._steps import CANNOT_GO_ON, Format, Record
+from pfl._io.migrations._format import CANNOT_GO_ON, Format, Record
 
 TRAINING = Format("pfl-llm-training", 3)
 AGENT_CARD = Format("pfl-llm-agent", 2)

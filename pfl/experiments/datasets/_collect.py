@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,13 @@ import numpy as np
 from pfl._io.extras import require
 from pfl._io.migrations.datasets import DATASET
 from pfl._io.progress import ProgressBar
-from pfl._io.runs import check_can_go_on
+from pfl._io.provenance import provenance
+from pfl._io.runs import RunFolder
 from pfl.core import checks
 from pfl.core.limits import MAX_DATASET_STEPS
 from pfl.core.model.observations import values_in
 from pfl.core.wrapped import world_of
 from pfl.experiments._described import described
-from pfl.experiments._provenance import claimed, provenance
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe
 from pfl.experiments.datasets._episodes import BEHAVIOURS, Episode, Job, play_stream
 from pfl.oracle import Expert, WithMemory
@@ -91,16 +92,14 @@ def collect(
     else:
         from pfl.experiments.datasets import _parquet_files as files  # type: ignore[no-redef]
     folder = files.folder_of(dataset_id, root)
-    with (
-        claimed(folder, DATASET, settings, notes, lambda file: files.is_scrap(folder, file)),
-        ProgressBar("Steps", streams * steps, progress) as report,
-    ):
+    dataset = RunFolder(folder, DATASET, partial(files.is_scrap, folder))
+    with dataset.held(settings, notes), ProgressBar("Steps", streams * steps, progress) as report:
         description = f"Frozen Lake with Q* labels: {streams} streams of {steps} steps"
         about = {"dataset_id": dataset_id, "algorithm_name": label, "description": description}
         writer = files.Writer(folder, env, about)
         first, saved = divmod(writer.total_steps, steps)
         if first < streams:
-            check_can_go_on(folder, *DATASET)
+            dataset.check_can_go_on()
         # Parquet stores no seeds, and seeding each episode would cost it a third of its speed.
         job = Job(recipe, behaviour, steps, seed, seeds_episodes=for_minari)
         episodes = (

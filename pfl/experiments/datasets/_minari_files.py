@@ -24,7 +24,7 @@ from minari.namespace import NAMESPACE_METADATA_FILENAME
 from minari.serialization import serialize_space
 from minari.storage import get_dataset_path
 
-from pfl._io.atomic import replacing, write_json
+from pfl._io.atomic import write_bytes, write_json
 from pfl.core.model.grid import Array
 from pfl.core.wrapped import world_of
 from pfl.experiments.datasets._episodes import Episode, stacked
@@ -59,8 +59,7 @@ class Writer:
         )
         if self._metadata_file.exists():
             self.metadata = json.loads(self._metadata_file.read_bytes())
-            if self.total_steps:
-                self._declare_namespaces()
+            self._declare_namespaces()
             return
         assert env.spec is not None
         self.metadata = {
@@ -115,8 +114,7 @@ def _hdf5(path: Path, extend: bool = False) -> Iterator[Any]:
     content = io.BytesIO(path.read_bytes() if extend else b"")
     with h5py.File(content, "r+" if extend else "w", libver="v108") as file:
         yield file
-    with replacing(path) as partial:
-        partial.write_bytes(content.getbuffer())
+    write_bytes(path, content.getbuffer())
 
 
 def _attributes(number: int, episode: Episode, is_fixed: bool) -> dict[str, Any]:

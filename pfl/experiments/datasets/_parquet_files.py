@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pfl._io.atomic import replacing
+from pfl._io.atomic import write_bytes
 from pfl.core.model.grid import Array
 from pfl.core.model.observations import each
 from pfl.experiments.datasets._episodes import Episode, stacked
@@ -109,7 +109,5 @@ def _read(path: Path, column: str) -> Array:
 
 
 def _write(path: Path, table: pa.Table) -> None:
-    content = pa.BufferOutputStream()  # so that a full disk raises Python's own error
-    pq.write_table(table, content, compression="zstd")
-    with replacing(path) as partial:
-        partial.write_bytes(content.getvalue())
+    pq.write_table(table, content := pa.BufferOutputStream(), compression="zstd")
+    write_bytes(path, content.getvalue())

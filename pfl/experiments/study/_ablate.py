@@ -17,11 +17,10 @@ from pfl._io.fingerprint import Fingerprint
 from pfl._io.migrations import CANNOT_GO_ON
 from pfl._io.migrations.experiments import RUN, STUDY
 from pfl._io.progress import ProgressBar
-from pfl._io.runs import MANIFEST, check_can_go_on, claim_folder, read_versioned, run_folder
+from pfl._io.runs import RunFolder
 from pfl.core import checks
 from pfl.core.limits import MAX_STUDY_RUNS
 from pfl.core.model.grid import Array
-from pfl.experiments._provenance import refuse_idle
 from pfl.experiments._recipe import AddLayer, LakeSource
 from pfl.experiments.study._comparison import Outcome, pairing, summary_of
 from pfl.experiments.study._report import write_report
@@ -30,7 +29,7 @@ from pfl.experiments.study._variants import Design, Sweep, Variant, planned, var
 from pfl.experiments.study._workers import BACKENDS, scratch_folder
 from pfl.experiments.train._algorithms import defaults_for
 from pfl.experiments.train._run import Run
-from pfl.experiments.train._train import check, perform
+from pfl.experiments.train._train import check, perform, refuse_idle
 from pfl.experiments.train._training import Learner, with_policy
 from pfl.preset import setting_names
 
@@ -82,7 +81,8 @@ def ablate(
     if backend == "ray":
         require("ray", "ray")
     workers = None if workers is None else checks.integer("workers", workers, 1, MAX_STUDY_RUNS)
-    defaults = defaults_for(out, STUDY)
+    study = RunFolder(out, STUDY)
+    defaults = defaults_for(stored := study.binding())
     training = {
         "algorithm": algorithm,
         "steps": steps,
@@ -94,14 +94,14 @@ def ablate(
     }
     design = Design(lake, tuple(layers), training, shared, trial_episodes)
     points, remove, add = planned(design, vary, remove, add, seeds)
-    refuse_idle(idle := design.idle_everywhere(points), out, STUDY)
+    refuse_idle(idle := design.idle_everywhere(points), stored)
     variants = variants_of(replace(design, kept=frozenset(idle)), points, remove, add)
     for variant in variants:
         check(variant.run)
     notes = {variant.name: variant.run.notes() for variant in variants}  # before any code has run
     paired, identity = pairing(variants), _identity(design, variants[0].run)
 
-    with run_folder(out, *STUDY, identity, notes={"defaults": defaults}):
+    with study.held(identity, {"defaults": defaults}):
         runs = StudyRuns(out)
         runs.check_code(notes.values())
         folders: dict[str, list[Path]] = {variant.name: [] for variant in variants}
@@ -115,7 +115,7 @@ def ablate(
                     manifest = run.record(), notes[variant.name]  # a worker may lack the sources
                     jobs[folder] = partial(_apart, folder.name, label, run, manifest)
         if jobs:
-            check_can_go_on(out, *STUDY)
+            study.check_can_go_on()
         names = {folder.name for own in folders.values() for folder in own}
 
         code = {name: value for v in variants for name, value in v.run.code().items()}
@@ -129,9 +129,8 @@ def ablate(
                 runs.store(name, files)
                 report(done := done + 1, label)
 
-        record = read_versioned(out / MANIFEST, *STUDY)
-        if is_closed := CANNOT_GO_ON in record:
-            paired = _recorded_pairing(record["paired"], variants)
+        if is_closed := CANNOT_GO_ON in stored:
+            paired = _recorded_pairing(stored["paired"], variants)
         outcomes = list(map(Outcome.read, variants, folders.values(), paired))
         summary = summary_of(outcomes)
         if not is_closed:
@@ -163,7 +162,7 @@ def _apart(name: str, label: str, run: Run, manifest: tuple[Any, Any]) -> tuple[
     """Returns the run's files, since a worker may not share a disk with the study, or its error."""
     try:
         with scratch_folder() as scratch:
-            claim_folder(folder := Path(scratch), *RUN, *manifest)
+            RunFolder(folder := Path(scratch), RUN).begin(*manifest)
             perform(run, folder, name)
             return name, label, {path.name: path.read_bytes() for path in folder.glob("*.*")}
     except (ValueError, RuntimeError) as error:

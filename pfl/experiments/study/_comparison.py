@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from pfl._io.migrations.experiments import SCORE
-from pfl._io.runs import read_versioned
 from pfl._io.tables import Rows, read_numbers
 from pfl.core.model.grid import Array
 from pfl.experiments.study._statistics import interquartile_mean, margin_of
@@ -37,7 +36,7 @@ class Outcome:
 
     @classmethod
     def read(cls, variant: Variant, folders: Sequence[Path], paired: Array) -> "Outcome":
-        means = [read_versioned(folder / "score.json", *SCORE) for folder in folders]
+        means = [SCORE.read(folder / "score.json") for folder in folders]
         if variant.run.shared:
             tables = [[{**score, "return": score["returns"]}] for score in means]
         else:

@@ -6,9 +6,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from pfl._io.atomic import write_json
 from pfl._io.migrations.experiments import STUDY_SUMMARY
-from pfl._io.runs import read_versioned
 from pfl._io.tables import Rows, write_csv, write_latex, write_markdown
 from pfl.experiments.study._comparison import Outcome
 from pfl.experiments.study._plots import plot_curves, plot_differences, plot_sweep
@@ -28,7 +26,7 @@ def write_report(out: Path, outcomes: Sequence[Outcome], summary: Rows, study: P
     }
     runs = set(itertools.chain(*folders.values()))
     if (out / "summary.json").exists():
-        old = read_versioned(out / "summary.json", *STUDY_SUMMARY)
+        old = STUDY_SUMMARY.read(out / "summary.json")
         if runs < set(old["runs"]):
             message = f"the tables and plots in {out} cover more runs, so they stay as they are"
             warnings.warn(message, stacklevel=3)
@@ -46,7 +44,7 @@ def write_report(out: Path, outcomes: Sequence[Outcome], summary: Rows, study: P
     _draw(out, outcomes, summary)
     pictures = [name for name in _PICTURES if (out / name).exists()]
     contents = {"variants": summary, "runs": sorted(runs), "folders": folders, "pictures": pictures}
-    write_json(out / "summary.json", STUDY_SUMMARY.header() | contents)
+    STUDY_SUMMARY.write(out / "summary.json", contents)
 
 
 def _draw(out: Path, outcomes: Sequence[Outcome], summary: Rows) -> None:

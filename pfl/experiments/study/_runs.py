@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pfl._io.atomic import replacing
+from pfl._io.atomic import write_bytes
 from pfl._io.migrations.experiments import RUN
-from pfl._io.runs import MANIFEST, as_recorded, read_versioned
-from pfl.experiments._provenance import check_provenance
+from pfl._io.provenance import check_provenance
+from pfl._io.runs import MANIFEST, as_recorded
 from pfl.experiments.train._run import Run
 
 _DONE = "score.json"
@@ -20,7 +20,7 @@ class StudyRuns:
     def __init__(self, study: Path) -> None:
         self._study, self._root = study, study / "runs"
         finished = sorted(path.parent for path in self._root.glob(f"*/{_DONE}"))
-        self._records = {f.name: read_versioned(f / MANIFEST, *RUN) for f in finished}
+        self._records = {f.name: RUN.read(f / MANIFEST) for f in finished}
         self._names = {key_of(record["settings"]): name for name, record in self._records.items()}
         self._taken = {name.casefold() for name in self._records}
 
@@ -52,8 +52,7 @@ class StudyRuns:
 
     def store(self, run_name: str, files: Mapping[str, bytes]) -> None:
         for name in sorted(files, key=_DONE.__eq__):  # last, as it marks the run done
-            with replacing(self._root / run_name / name) as path:
-                path.write_bytes(files[name])
+            write_bytes(self._root / run_name / name, files[name])
 
 
 def folder_name(text: str) -> str:

@@ -10,16 +10,15 @@ from typing import Any
 
 import gymnasium as gym
 
-from pfl._io.atomic import write_json
 from pfl._io.extras import require
 from pfl._io.migrations.experiments import SCORE, SCORING, STUDY_SUMMARY
 from pfl._io.progress import ProgressBar
-from pfl._io.runs import MANIFEST, as_recorded, changes, locked, read_versioned
+from pfl._io.provenance import provenance
+from pfl._io.runs import MANIFEST, RunFolder, as_recorded, changes, locked
 from pfl._io.tables import write_table
 from pfl.core import checks
 from pfl.core.limits import MAX_TEST_MAPS
 from pfl.experiments._described import described
-from pfl.experiments._provenance import claimed, provenance
 from pfl.experiments._recipe import AddLayer, LakeSource, layer_name
 from pfl.experiments.study._comparison import Outcome, pairing, summary_of
 from pfl.experiments.study._plots import plot_sweep
@@ -94,7 +93,7 @@ def score(
                 places[-1].append(_scored(finished, tested, name))
                 report(sum(map(len, places)))
     if not (is_study or vary):
-        return read_versioned(places[0][0] / "score.json", *SCORE) | {"folder": str(places[0][0])}
+        return SCORE.read(places[0][0] / "score.json") | {"folder": str(places[0][0])}
 
     outcomes = list(map(Outcome.read, variants, places, pairing(variants)))
     summary = summary_of(outcomes)
@@ -113,7 +112,7 @@ def score(
 def _runs_of(study: Path) -> dict[str, list[Path]]:
     if not (study / "summary.json").exists():
         raise ValueError(f"the study in {study} is not finished; repeat its command to end it")
-    folders = read_versioned(study / "summary.json", *STUDY_SUMMARY)["folders"]
+    folders = STUDY_SUMMARY.read(study / "summary.json")["folders"]
     return {name: [study / "runs" / run for run in own] for name, own in folders.items()}
 
 
@@ -150,18 +149,18 @@ def _scored(finished: FinishedRun, tested: Run, name: str) -> Path:
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     places = (finished.folder / "scores" / name for name in names)
     out = next(place for place in places if _is_free_for(place, settings))
-    with claimed(out, SCORING, settings, provenance(tested.recipe.code(), ())):
+    with RunFolder(out, SCORING).held(settings, provenance(tested.recipe.code(), ())):
         if not (out / "score.json").exists():
             began = time.perf_counter()
-            entries = SCORE.header() | standing(finished.run, tested, finished.old_split)
+            entries = standing(finished.run, tested, finished.old_split)
             entries |= scores_on_test_lakes(finished.policy, tested, out)
             entries |= {k: v for k, v in finished.score.items() if k in _OF_THE_TRAINING}
             seconds = round(time.perf_counter() - began, 1)
-            write_json(out / "score.json", entries | {"seconds": seconds})
+            SCORE.write(out / "score.json", entries | {"seconds": seconds})
     return out
 
 
 def _is_free_for(place: Path, settings: Mapping[str, Any]) -> bool:
     if not (place / MANIFEST).exists():
         return True
-    return not changes(read_versioned(place / MANIFEST, *SCORING)["settings"], settings)
+    return not changes(SCORING.read(place / MANIFEST)["settings"], settings)

@@ -3,14 +3,11 @@
 import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from pfl._io.extras import require
-from pfl._io.migrations import Format
-from pfl._io.runs import MANIFEST, read_versioned
 
 _UPDATES = 256  # fewer envs play side by side where the budget would give fewer rollouts than this
 _FEWEST_ENVS, _MINIBATCHES = 16, 8
@@ -101,10 +98,10 @@ ALGORITHMS = {
 Defaults = Mapping[str, Mapping[str, Any]]  # by algorithm, values for its fields
 
 
-def defaults_for(folder: Path, form: Format) -> Defaults:
-    """Those that the folder began with, so that its command keeps its meaning."""
-    if (folder / MANIFEST).is_file():
-        return read_versioned(folder / MANIFEST, *form)["defaults"]
+def defaults_for(manifest: Mapping[str, Any]) -> Defaults:
+    """Those that a folder began with, so that its command keeps its meaning, or else today's."""
+    if manifest:
+        return manifest["defaults"]
     fields = ("hyperparameters", "steps", "most_envs")
     return {name: {f: getattr(usual, f) for f in fields} for name, usual in ALGORITHMS.items()}
 

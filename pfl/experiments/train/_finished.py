@@ -13,7 +13,7 @@ import numpy as np
 
 from pfl._io.migrations import CANNOT_GO_ON
 from pfl._io.migrations.experiments import RUN, SCORE
-from pfl._io.runs import MANIFEST, read_versioned
+from pfl._io.runs import MANIFEST
 from pfl.experiments._recipe import AddLayer, Recipe
 from pfl.experiments.train._own_learner import POLICY_FILE
 from pfl.experiments.train._players import Player, new_players
@@ -33,13 +33,13 @@ class FinishedRun:
     @classmethod
     def read(cls, folder: Path, layers: Iterable[AddLayer] = ()) -> FinishedRun:
         """`layers` supply the classes of the user's own, which a folder knows only by name."""
-        record = read_versioned(folder / MANIFEST, *RUN)
+        record = RUN.read(folder / MANIFEST)
         if not (folder / "score.json").exists():
             raise ValueError(f"the run in {folder} is not finished; repeat its command to end it")
         settings = record["settings"]
         recipe = Recipe.from_record(settings["lake"], layers)
         run = Run(recipe, Training.from_record(settings), settings["seed"], settings["shared"])
-        score = read_versioned(folder / "score.json", *SCORE)
+        score = SCORE.read(folder / "score.json")
         return cls(folder, run, score, CANNOT_GO_ON in record)
 
     @cached_property

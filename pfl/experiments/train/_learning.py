@@ -10,7 +10,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 from pfl import sb3
-from pfl._io.atomic import replacing
+from pfl._io.atomic import write_bytes
 from pfl.core import checks
 from pfl.core.limits import MAX_ROLLOUT_VALUES
 from pfl.core.model.observations import values_in
@@ -88,8 +88,7 @@ def one_thread() -> Iterator[None]:
 def save_model(model: Any, path: Path) -> None:
     content = io.BytesIO()  # SB3 would leave its own file open if a write failed
     model.save(content)
-    with replacing(path) as partial:
-        partial.write_bytes(content.getbuffer())
+    write_bytes(path, content.getbuffer())
 
 
 def _training_envs(run: Run) -> Any:

@@ -2,13 +2,13 @@
 
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pfl._io.atomic import replacing
+from pfl._io.atomic import write_bytes
 from pfl.experiments.train._curve import Curve
 from pfl.experiments.train._run import Run
 from pfl.experiments.train._seeds import stream
@@ -39,12 +39,11 @@ def save_policy(policy: Any, folder: Path) -> None:
     """For scoring it again later. A policy that cannot be pickled is not kept."""
     import cloudpickle
 
-    content = None
-    with suppress(Exception):
+    try:
         content = cloudpickle.dumps(policy)
-    if content:
-        with replacing(folder / POLICY_FILE) as partial:
-            partial.write_bytes(content)
+    except Exception:
+        return
+    write_bytes(folder / POLICY_FILE, content)
 
 
 @contextmanager

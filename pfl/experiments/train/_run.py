@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pfl.experiments._provenance import provenance
+from pfl._io.provenance import provenance
 from pfl.experiments._recipe import Recipe
 from pfl.experiments.train._training import Training
 

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from pfl._io.atomic import write_json
-from pfl._io.migrations.experiments import RUN, SCORE
+from pfl._io.migrations.experiments import RUN, SCORE, TOOK_IDLE_SETTINGS
 from pfl._io.progress import ProgressBar
-from pfl._io.runs import MANIFEST, check_can_go_on, read_versioned
+from pfl._io.runs import RunFolder
 from pfl._io.tables import write_csv
 from pfl.core import checks
-from pfl.experiments._provenance import claimed, refuse_idle
 from pfl.experiments._recipe import AddLayer, LakeSource, Recipe, idle_for_learning
 from pfl.experiments.train import _own_learner
 from pfl.experiments.train._algorithms import ALGORITHMS, defaults_for
@@ -73,27 +72,34 @@ def train(
         trial_episodes: Plays so many episodes on a lake as one, under `pfl.wrappers.Trials`.
     """
     out, hyperparameters = Path(out), with_policy(hyperparameters, policy)
-    defaults = defaults_for(out, RUN)
+    folder = RunFolder(out, RUN)
+    defaults = defaults_for(stored := folder.binding())
     training = Training.checked(algorithm, steps, n_envs, test_maps, hyperparameters, defaults)
-    refuse_idle(idle_for_learning(lake, layers := tuple(layers)), out, RUN)
+    refuse_idle(idle_for_learning(lake, layers := tuple(layers)), stored)
     recipe = Recipe.for_learning(lake, layers).in_trials(trial_episodes)
     run = Run(recipe, training, checks.integer("seed", seed), shared)
     curriculum = checked_curriculum(curriculum, run.stack("train"), training.steps)
     check(run := replace(run, curriculum=curriculum))
-    with claimed(out, RUN, run.record(), run.notes()):
+    with folder.held(run.record(), run.notes()):
         if (out / "score.json").exists():
-            return read_versioned(out / "score.json", *SCORE)
-        check_can_go_on(out, *RUN)
+            return SCORE.read(out / "score.json")
+        folder.check_can_go_on()
         return perform(run, out, out.resolve().name, progress)
 
 
 def load_model(out: str | os.PathLike[str]) -> Any:
     """The SB3 model of a finished run. Model files can run code: load only those you trust."""
-    settings = read_versioned(Path(out) / MANIFEST, *RUN)["settings"]
+    settings = RunFolder(Path(out), RUN).manifest()["settings"]
     if settings.get("learner"):
         raise ValueError(f"{out} has no model: its policy came from {settings['learner']}")
     algorithm = checks.choice("algorithm", settings["algorithm"], tuple(ALGORITHMS))
     return ALGORITHMS[algorithm].load().load(Path(out) / "model.zip", device="cpu")
+
+
+def refuse_idle(idle: Mapping[str, str], manifest: Mapping[str, Any]) -> None:
+    """Refuses settings without effect, unless the folder was begun with them and must open."""
+    if idle and not manifest.get(TOOK_IDLE_SETTINGS):
+        raise ValueError(next(iter(idle.values())))
 
 
 def check(run: Run) -> None:

@@ -57,7 +57,6 @@ def compare(
         for side, manifest in zip("AB", manifests, strict=True)
         if CANNOT_GO_ON in manifest
     ]
-    shared = settings[0].keys() & settings[1].keys()
     comparison = {
         **_difference(pairs, attempts),
         "unpaired": len(won_a.keys() ^ won_b.keys()),
@@ -65,7 +64,7 @@ def compare(
             tier: _difference({key: pairs[key] for key in pairs if tiers[key] == tier}, attempts)
             for tier in summaries["a"]["by_tier"]
         },
-        "changes": changes(*({name: own[name] for name in shared} for own in settings)) + older,
+        "changes": changes(*settings) + older,
         **summaries,
     }
     if page is not None:

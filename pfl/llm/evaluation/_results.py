@@ -6,12 +6,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pfl._io import migrations
-from pfl._io.atomic import replacing, unused_path, write_json, write_text
-from pfl._io.fingerprint import check_unchanged
+from pfl._io.atomic import unused_path, write_json_lines, write_text
 from pfl._io.journal import Journal
-from pfl._io.migrations.llm import EVALUATION
-from pfl._io.runs import MANIFEST, as_recorded, changes, locked, read_versioned, run_folder
+from pfl._io.migrations.llm import EVALUATION, upgraded_episodes
+from pfl._io.runs import MANIFEST, RunFolder, as_recorded, changes, locked
 from pfl.llm.text._episode import AGENT_ERROR, OptionError
 
 Row = dict[str, Any]  # one episode
@@ -34,28 +32,20 @@ class Results:
         self.journal = Journal(folder / "episodes.jsonl")
         self.summary, self.report = folder / "summary.json", folder / "report.html"
         self._mistake = folder / "stopped.txt"
+        self.run = RunFolder(folder, EVALUATION, self._is_scrap)
 
     def manifest(self) -> dict[str, Any]:
         if not (self.folder / MANIFEST).is_file():
             raise ValueError(f"{self.folder} is no evaluation's folder: it has no {MANIFEST}")
-        return read_versioned(self.folder / MANIFEST, *EVALUATION)
+        return self.run.manifest()
 
     @contextmanager
     def claimed(self, settings: Mapping[str, Any], notes: Mapping[str, Any]) -> Iterator[None]:
         """Holds the folder for a run. `notes` has the user's code, as "sources"."""
-
-        def scrap(file: Path) -> bool:
-            ours = file in (self.journal.path, self.summary, self.report)
-            return ours and self.journal.path.exists() and not self._holds_a_result()
-
         if (self.folder / MANIFEST).is_file() and self.journal.path.exists():
             with locked(self.folder):
-                self._start_over_if_mistaken(as_recorded({"settings": settings, **notes}))
-                recorded = self.manifest()["settings"]  # Older folders recorded fewer.
-            settings = {name: settings[name] for name in settings.keys() & recorded.keys()}
-        with run_folder(self.folder, *EVALUATION, settings, notes=notes, scrap=scrap):
-            if self._holds_a_result():
-                check_unchanged(self.folder, self.manifest().get("sources"), notes["sources"])
+                self._start_over_if_mistaken(settings, notes)
+        with self.run.held(settings, notes):
             try:
                 yield
             except OptionError as error:
@@ -66,14 +56,13 @@ class Results:
                 self._mistake.unlink()
 
     def episodes(self) -> Iterator[Row]:
-        return migrations.llm.episodes(self._rows)
+        return upgraded_episodes(self._rows)
 
     def forget_errors(self, wanted: Callable[[Row], bool]) -> None:
         """Drops the errors that are about to be retried."""
         if any(wanted(row) and failed(row) for row in self._rows()):
             kept = (row for row in self._rows() if not (wanted(row) and failed(row)))
-            with replacing(self.journal.path) as partial, partial.open("w", newline="") as file:
-                file.writelines(json.dumps(row) + "\n" for row in kept)
+            write_json_lines(self.journal.path, kept)
 
     def is_summed_up_as(self, summary: Mapping[str, Any]) -> bool:
         """Whether the stored summary and report already cover the episodes of `summary`."""
@@ -84,18 +73,24 @@ class Results:
             )
         return False
 
-    def _start_over_if_mistaken(self, record: dict[str, Any]) -> None:
+    def _start_over_if_mistaken(
+        self, settings: Mapping[str, Any], notes: Mapping[str, Any]
+    ) -> None:
         """Settings that achieved nothing, or that could never finish, may be corrected."""
         if self._holds_a_result() and not self._mistake.exists():
             return
-        stored = self.manifest()
+        stored, record = self.manifest(), as_recorded({"settings": settings, **notes})
         if changes({name: stored.get(name) for name in record}, record):
             if self._holds_a_result():
                 self.journal.path.rename(unused_path(self.folder / "episodes-set-aside.jsonl"))
             write_text(self.journal.path, "")
             for file in (self.summary, self.report, self._mistake):
                 file.unlink(missing_ok=True)
-            write_json(self.folder / MANIFEST, EVALUATION.header() | record)
+            self.run.begin(settings, notes)
+
+    def _is_scrap(self, file: Path) -> bool:
+        is_ours = file in (self.journal.path, self.summary, self.report)
+        return is_ours and self.journal.path.exists() and not self._holds_a_result()
 
     def _holds_a_result(self) -> bool:
         """An overflow before any reply says nothing of the model."""

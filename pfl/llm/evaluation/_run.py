@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from pfl._io.atomic import write_json
-from pfl._io.migrations.llm import EVALUATION
-from pfl._io.runs import check_can_go_on
 from pfl.core import checks
 from pfl.core.limits import MAX_TRIAL_EPISODES
 from pfl.core.wrapped import core_of
@@ -120,7 +118,7 @@ async def evaluate_async(
         done = {key_of(row) for row in results.episodes() if wanted(row) and not failed(row)}
         tick = _counter(len(done), count * samples, progress)
         if len(done) < count * samples:
-            check_can_go_on(folder, *EVALUATION)
+            results.run.check_can_go_on()
             results.forget_errors(wanted)
             every = (divmod(number, samples) for number in range(count * samples))
             await _play(games, (k for k in every if k not in done), results, concurrency, tick)

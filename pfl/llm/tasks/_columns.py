@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pfl._io import migrations, values
+from pfl._io import values
 from pfl._io.documents import parse_document
+from pfl._io.migrations.llm import upgraded_row
 from pfl.core import checks
 from pfl.core.limits import MAX_NESTING
 from pfl.llm._limits import MAX_COLUMNS
@@ -65,7 +66,7 @@ def filled_columns(row: Mapping[str, Any], *, whole: bool) -> tuple[dict[str, An
         _check_seeded(row, given, whole)
     found = list(_everywhere(given))
     _check_nothing_is_buried(given, found)
-    given, ignored = migrations.llm.task_row(given)
+    given, ignored = upgraded_row(given)
     if _has_a_rate_in_vain(given):
         ignored.append("slippery_success_rate has no effect without is_slippery or mirrors")
     return given, ignored + [

@@ -12,9 +12,10 @@ import gymnasium as gym
 from gymnasium.wrappers import TimeLimit
 
 from pfl import oracle
-from pfl._io import migrations, values
+from pfl._io import values
 from pfl._io.documents import parse_document
 from pfl._io.maps import as_blueprint
+from pfl._io.migrations.llm import with_task_version
 from pfl._io.settings import typed_setting
 from pfl.core import checks
 from pfl.core.env import LakeEnv
@@ -89,7 +90,7 @@ class Task:
             text = json.dumps(self.blueprint)
             row["blueprint"] = text if flat else json.loads(text)
         path = self.shortest_path
-        return migrations.llm.with_task_version(row, self.blueprint) | {
+        return with_task_version(row, self.blueprint) | {
             "hops": self.hops,
             "shortest_path": None if path is None else " ".join(path),
             "best_success": self.best_success,

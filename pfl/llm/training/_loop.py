@@ -8,7 +8,7 @@ from pickle import UnpicklingError
 
 import torch
 
-from pfl._io.atomic import replacing
+from pfl._io.atomic import write_bytes
 from pfl._io.migrations.llm_training import TRAINING
 from pfl.llm.training._run import Run
 
@@ -77,10 +77,8 @@ def _average_gradients(run: Run, parameters: list[torch.nn.Parameter]) -> None:
 def _save(run: Run, step: int, optimizer: torch.optim.Optimizer) -> None:
     weights = {name: parameter.detach() for name, parameter in trainable(run).items()}
     saved = {"version": TRAINING.version, "step": step, "weights": weights}
-    data = io.BytesIO()  # On a full disk, torch's own file writer names neither file nor cause.
-    torch.save(saved | {"optimizer": optimizer.state_dict()}, data)
-    with replacing(_checkpoint(run)) as path:
-        path.write_bytes(data.getbuffer())
+    torch.save(saved | {"optimizer": optimizer.state_dict()}, content := io.BytesIO())
+    write_bytes(_checkpoint(run), content.getbuffer())
 
 
 def trainable(run: Run) -> dict[str, torch.nn.Parameter]:

@@ -8,9 +8,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from pfl._io.atomic import write_json
 from pfl._io.migrations.llm_training import AGENT_CARD
-from pfl._io.runs import read_versioned
 
 MODEL_FOLDER, TINY_FOLDER = "model", "base"
 _CARD = "pfl_agent.json"
@@ -55,10 +53,10 @@ def trained_folder(name: str) -> Path | None:
 
 def read_card(folder: Path) -> dict[str, Any]:
     """The adapter's base model, and how it was prompted."""
-    return read_versioned(folder / _CARD, *AGENT_CARD)
+    return AGENT_CARD.read(folder / _CARD)
 
 
 def save_trained(model: Any, folder: Path, card: Mapping[str, Any]) -> None:
     model.save_pretrained(folder, save_embedding_layers=False)
     # Last, since its presence says that the rest is whole.
-    write_json(folder / _CARD, {**AGENT_CARD.header(), **card})
+    AGENT_CARD.write(folder / _CARD, card)

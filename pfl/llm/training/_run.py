@@ -1,6 +1,5 @@
 """What the phases of a training run share, and how they record their progress."""
 
-import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ import numpy as np
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
-from pfl._io.atomic import write_text
+from pfl._io.atomic import write_json_lines
 from pfl._io.journal import Journal
 from pfl._io.migrations.llm_training import TRAINING
 from pfl.llm.tasks._task import Task
@@ -63,7 +62,7 @@ class Run:
         self.rows = [row for row in self.journal if row["step"] <= step]
         self.accelerator.wait_for_everyone()
         if self.accelerator.is_main_process:
-            write_text(self.journal.path, "".join(json.dumps(row) + "\n" for row in self.rows))
+            write_json_lines(self.journal.path, self.rows)
         if self.rows:
             self._started -= self.rows[-1]["seconds"]
             if self.accelerator.is_main_process:

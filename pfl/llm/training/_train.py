@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 
 from pfl._io.atomic import naming, write_json
 from pfl._io.migrations.llm_training import OTHER_SPLIT, TRAINING
-from pfl._io.runs import MANIFEST, check_can_go_on, claim_folder, read_versioned, run_folder
+from pfl._io.runs import RunFolder
 from pfl.llm import baseline_success
 from pfl.llm.evaluation._run import fingerprint
 from pfl.llm.training import _compact, _loop, _models, _trl, _warm_start
@@ -25,7 +25,7 @@ from pfl.llm.training._data import load_tasks
 from pfl.llm.training._policy import Policy
 from pfl.llm.training._run import CURVE, METRICS, Progress, Run
 from pfl.llm.training._tiny import save_tiny_model, tiny_model
-from pfl.llm.training._trl_options import FOLDER, usable_options
+from pfl.llm.training._trl_options import usable_options
 
 _SUMMARY = "summary.json"
 _FREE_TO_CHANGE = ("report_to", "checkpoint_every")
@@ -47,17 +47,19 @@ def train(
     trackers = list(config.report_to) or None
     only_cpu = not torch.accelerator.is_available()  # Said outright, or CPU processes stay apart.
     accelerator = Accelerator(cpu=only_cpu, log_with=trackers, project_dir=out)
-    stored = _stored_run(out)
+    folder = RunFolder(out, TRAINING, _is_scrap)
+    stored = folder.binding()
+    accelerator.wait_for_everyone()  # The first process may then clear the folder.
     defaults = defaults_for(config, stored.get("defaults", {}))
     settings = resolved(config, defaults)
     recorded = {n: value for n, value in asdict(settings).items() if n not in _FREE_TO_CHANGE}
     recorded["processes"] = accelerator.num_processes
     if OTHER_SPLIT in stored:
-        claim_folder(out, *TRAINING, recorded | {"tasks": stored["settings"]["tasks"]})
+        folder.check_settings(recorded | {"tasks": stored["settings"]["tasks"]})
         if (out / _SUMMARY).exists():
             warnings.warn(f"{out} is from an older pfl: {stored[OTHER_SPLIT]}", stacklevel=2)
             return _stored_summary(out)
-        check_can_go_on(out, *TRAINING)
+        folder.check_can_go_on()
 
     settings = replace(settings, trl=usable_options(settings))
     train_tasks, test_tasks = load_tasks(settings)
@@ -70,8 +72,7 @@ def train(
     del defaults["engine"]  # It follows from the other settings.
     with ExitStack() as held:
         if accelerator.is_main_process:
-            notes = {"defaults": defaults}
-            held.enter_context(run_folder(out, *TRAINING, recorded, notes=notes, scrap=_is_scrap))
+            held.enter_context(folder.held(recorded, {"defaults": defaults}))
         accelerator.wait_for_everyone()
         if (out / _SUMMARY).exists():
             return _stored_summary(out)
@@ -91,12 +92,6 @@ def train(
             raise OSError(f"{out}: {error}") from error
         accelerator.wait_for_everyone()
         return summary
-
-
-def _stored_run(out: Path) -> dict[str, Any]:
-    """The manifest, if the run got far enough to bind the folder."""
-    begun = any(any(out.glob(name)) for name in (_loop.CHECKPOINT, f"{FOLDER}/*", _SUMMARY))
-    return read_versioned(out / MANIFEST, *TRAINING) if begun and (out / MANIFEST).is_file() else {}
 
 
 def _stored_summary(out: Path) -> dict[str, Any]:
