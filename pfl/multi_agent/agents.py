@@ -15,11 +15,10 @@ from pfl.core.model.scene import Scene
 from pfl.core.model.view import STOOD, TOUCHED, View
 from pfl.core.play.luck import luck_of
 from pfl.core.play.scalar import ScalarLake
-from pfl.core.play.state import EpisodeState, view
+from pfl.core.play.state import EpisodeState, scene_of, view
 from pfl.core.world import World
 from pfl.game.rules import Rules
 from pfl.game.transition import joint_step
-from pfl.multi_agent.episodes import with_claimed_goals
 from pfl.multi_agent.scalar_rules import blocked_agents, consume_goals, shared_out, start_positions
 
 _NO_TIME = np.zeros(1, np.int64)  # the env keeps it
@@ -137,13 +136,9 @@ class Agents:
         return view(tables, np.array([self.play.row]), now, np.array(agents))
 
     def scene(self) -> Scene:
-        hidden: Any = self.play.world.stack.hidden(self.view(list(range(self.count))))
-        lake = self.play.lake
-        meanings = range(4) if lake.tables.action is None else lake.tables.action[0].tolist()
-        headings = [None if action < 0 else meanings[action] for action in self._actions]
-        agents = tuple(zip(self.positions, headings))
-        scene = lake.scene(agents, None if hidden is None else hidden.all(axis=0))
-        return with_claimed_goals(scene, list(self._claimed))
+        if self.play.number is None:
+            raise gym.error.ResetNeeded("call reset() first")
+        return scene_of(self.play.world, self.play.lake, self._as_arrays(whole=True))
 
     def _as_arrays(self, whole: bool = False) -> EpisodeState:
         """Unless `whole`, only what a view needs."""

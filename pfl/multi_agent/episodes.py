@@ -1,13 +1,11 @@
 """The running episodes of many shared lakes."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pfl.core.model.grid import Array
 from pfl.core.model.observations import each
-from pfl.core.model.scene import Scene
 from pfl.core.play.state import EpisodeState, observe
 from pfl.core.world import World
 from pfl.game.rules import Rules
@@ -30,10 +28,6 @@ class SharedEpisodes(Episodes):
             return each(lambda seen: seen[np.divmod(slots, self.rules.agents)], self.observe())
         return observe(lakes.world, lakes.prefetcher.lakes.tables, lakes.rows, self.now, slots)
 
-    def scene(self, env: int) -> Scene:
-        claimed = [] if self.now.claimed is None else np.flatnonzero(self.now.claimed[env]).tolist()
-        return with_claimed_goals(super().scene(env), claimed)
-
     def _starts(self, group: Group) -> Array:
         """Spreads the agents over the starts as evenly as possible, favouring no id."""
         lakes, rows = group.lakes, self.lakes.rows.take(group.envs)
@@ -55,11 +49,3 @@ class SharedEpisodes(Episodes):
         envs, luck = group.envs, self.luck(group)
         rows, now = self.lakes.rows[envs], self.now.take(envs)
         return joint_step(self.rules, group.lakes, rows, now, actions[envs], luck, tie_break)
-
-
-def with_claimed_goals(scene: Scene, claimed: list[int]) -> Scene:
-    if not claimed:
-        return scene
-    low, high = scene.goal_range
-    values = {**scene.goal_values, **dict.fromkeys(claimed, 0.0)}
-    return replace(scene, goal_values=values, goal_range=(min(low, 0.0), max(high, 0.0)))

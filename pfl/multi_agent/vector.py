@@ -11,19 +11,18 @@ from gymnasium.vector.utils import batch_space
 from pfl.core import checks
 from pfl.core.env import LakeEnv
 from pfl.core.limits import MAX_ENVS
-from pfl.core.model.grid import Array, frozen
-from pfl.core.model.lake import Lake
+from pfl.core.model.grid import Array
 from pfl.core.model.observations import each
 from pfl.core.play.state import endings
 from pfl.core.world import World
 from pfl.game.rules import Payoff, Rules
 from pfl.multi_agent.arguments import shared_world
 from pfl.multi_agent.episodes import SharedEpisodes
-from pfl.preset import maps_settings
-from pfl.vector import batch_attributes, batch_checks
+from pfl.vector import batch_checks
+from pfl.vector.envs import EnvBatch
 
 
-class SharedLakes:
+class SharedLakes(EnvBatch):
     """`num_envs` games of `parallel_env`, with its arguments. Every array is (env, agent, ...).
 
     A finished agent keeps its slot, and its action is ignored. Unless it is parked, the slot goes
@@ -41,6 +40,7 @@ class SharedLakes:
     [1, 1, 1]
     """
 
+    _episodes: SharedEpisodes
     metadata = {**LakeEnv.metadata, "name": "shared_lake_v0"}
 
     def __init__(
@@ -117,20 +117,8 @@ class SharedLakes:
         episodes.pictures.note(episodes.scene)
         return each(np.copy, self._seen), rewards, terminated, truncated, final | self._info()
 
-    def render(self) -> tuple[Any, ...]:
-        """One picture per lake. A `human` window shows the first."""
-        return self._episodes.pictures.render(self._episodes.scene)
-
     def close(self) -> None:
         self._episodes.pictures.close()
-
-    @property
-    def render_mode(self) -> str | None:
-        return self._episodes.pictures.mode
-
-    @render_mode.setter
-    def render_mode(self, mode: str | None) -> None:
-        self._episodes.show_as(mode)
 
     @property
     def world(self) -> World:
@@ -139,47 +127,20 @@ class SharedLakes:
     @property
     def map_seed(self) -> tuple[int, ...]:
         self._seed_is_open = False  # they have been read, so they must stay
-        return tuple(self._episodes.lakes.map_seeds)
-
-    @property
-    def map_index(self) -> Array:
-        """Each lake's number."""
-        return self._episodes.lakes.map_index
-
-    @property
-    def s(self) -> Array:
-        """(env, agent) canonical states."""
-        return frozen(self._episodes.now.state.astype(np.int64))
-
-    def lake(self, env: int) -> Lake:
-        """The current lake of one env."""
-        env = checks.integer("env", env, 0, self.num_envs - 1)
-        self._episodes.check_ready("reading or drawing a lake")
-        return self._episodes.lakes.lake(env)
-
-    def set_maps(self, maps: Sequence[Any] | None, weights: Sequence[float] | None = None) -> None:
-        """See `RegenerateOnReset.set_maps`."""
-        self.change(maps_settings(maps, weights))
+        return super().map_seed
 
     def change(self, settings: Mapping[str, Any]) -> None:
-        """See `LakeEnv.change`. Each lake takes the settings at its own next reset."""
-        self._episodes.change(settings)
+        super().change(settings)
         self._seed_is_open &= "map_seed" not in settings and self.world.settings["map_seed"] is None
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Each lake's attribute, or what its method returns."""
-        self._seed_is_open &= not {name, *map(str, args[:1])} & {"map_seed", "world"}
-        read = partial(batch_attributes.read, self._episodes)
-        return batch_attributes.call(self, self.num_envs, read, name, *args, **kwargs)
-
-    def get_attr(self, name: str) -> tuple[Any, ...]:
-        return self.call(name)
-
     def set_attr(self, name: str, values: Any) -> None:
-        """Assigns a setting. As in Gymnasium, a list holds one value per env."""
         if name == "s":
             raise AttributeError("cannot assign s on a shared lake: only steps move agents")
-        batch_attributes.assign(self._episodes, name, values, self.change)
+        super().set_attr(name, values)
+
+    def _attribute(self, name: str) -> Sequence[Any]:
+        self._seed_is_open &= name not in ("map_seed", "world")
+        return super()._attribute(name)
 
     def _info(self) -> dict[str, Any]:
         return {"playing": ~self._episodes.now.over, **self._layer_infos()}

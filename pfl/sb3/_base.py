@@ -11,18 +11,22 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from pfl.core.model.grid import Array
 from pfl.core.model.scene import RENDER_FPS
-from pfl.vector.batch_attributes import CHANGING_METHODS
+from pfl.vector.envs import CHANGING_METHODS
 
 
 class LakeVecEnv(VecEnv):
     """Keeps `Monitor`'s episode statistics."""
 
-    def __init__(self, num_envs: int, observation_space: gym.Space[Any]) -> None:
-        super().__init__(num_envs, observation_space, gym.spaces.Discrete(4))
+    def __init__(self, envs: Any, num_envs: int, seed: int | None) -> None:
+        self._envs = envs
+        super().__init__(num_envs, envs.single_observation_space, gym.spaces.Discrete(4))
         self.metadata: dict[str, Any] = {**self.metadata, "render_fps": RENDER_FPS}
         self._returns, self._lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
         self._began = time.time()
         self._actions: Array = np.zeros(num_envs, np.int64)
+        if seed is not None:
+            self.seed(seed)
+            self.action_space.seed(int(seed))
 
     @property
     def render_mode(self) -> str | None:
@@ -30,7 +34,7 @@ class LakeVecEnv(VecEnv):
 
     @render_mode.setter
     def render_mode(self, mode: str | None) -> None:
-        self._assign("render_mode", mode)
+        self._envs.render_mode = mode
 
     def step_async(self, actions: Array) -> None:
         self._actions = actions
@@ -49,7 +53,7 @@ class LakeVecEnv(VecEnv):
         states = self.get_attr("s")
         for index in self._get_indices(indices):
             states[index] = value
-        self._assign("s", states)
+        self._envs.set_attr("s", states)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> Any:
         some = len(set(self._get_indices(indices))) < self.num_envs
@@ -60,11 +64,14 @@ class LakeVecEnv(VecEnv):
     def env_is_wrapped(self, wrapper_class: type[Any], indices: Any = None) -> list[bool]:
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
 
-    def _call(self, name: str, *args: Any, **kwargs: Any) -> Sequence[Any]:
-        raise NotImplementedError
+    def get_images(self) -> list[Any]:
+        return list(self._call("render"))
 
-    def _assign(self, name: str, values: Any) -> None:
-        raise NotImplementedError
+    def close(self) -> None:
+        self._envs.close()
+
+    def _call(self, name: str, *args: Any, **kwargs: Any) -> Sequence[Any]:
+        return self._envs.call(name, *args, **kwargs)
 
     def _chosen(self, values: Sequence[Any], indices: Any) -> list[Any]:
         return list(values) if indices is None else [values[i] for i in self._get_indices(indices)]

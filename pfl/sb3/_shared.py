@@ -25,21 +25,18 @@ def make_shared_vec_env(n_lakes: int = 1, seed: int | None = None, **arguments: 
     `SkipIdleSlots` keeps PPO and A2C from learning from idle slots.
     """
     arguments["finished"] = arguments.get("finished") or "park"  # so that idle slots still watch
-    envs = _SharedVecEnv(SharedLakes(checks.integer("n_lakes", n_lakes, 1, MAX_ENVS), **arguments))
-    if seed is not None:
-        envs.seed(seed)
-        envs.action_space.seed(int(seed))
-    return envs
+    lakes = SharedLakes(checks.integer("n_lakes", n_lakes, 1, MAX_ENVS), **arguments)
+    return _SharedVecEnv(lakes, lakes.num_envs * lakes.n_agents, seed)
 
 
 class _SharedVecEnv(LakeVecEnv):
-    def __init__(self, lakes: SharedLakes) -> None:
-        self._lakes, self._agents = lakes, lakes.n_agents
-        super().__init__(lakes.num_envs * lakes.n_agents, lakes.single_observation_space)
+    @property
+    def _agents(self) -> int:
+        return self._envs.n_agents
 
     def reset(self) -> Array:
         options = self._merged_options(self._options[:: self._agents])
-        observations, info = self._lakes.reset(seed=self._seeds[:: self._agents], options=options)
+        observations, info = self._envs.reset(seed=self._seeds[:: self._agents], options=options)
         self.reset_infos = self._per_slot(info, np.zeros(self.num_envs, bool))
         self._restart()
         return _by_slot(observations)
@@ -48,7 +45,7 @@ class _SharedVecEnv(LakeVecEnv):
         if np.shape(self._actions) != (self.num_envs,):
             checks.refuse("actions", self._actions, f"{self.num_envs} integers, one per slot")
         actions = np.reshape(self._actions, (-1, self._agents))
-        observations, rewards, terminated, truncated, info = self._lakes.step(actions)
+        observations, rewards, terminated, truncated, info = self._envs.step(actions)
         self._returns += rewards.ravel()
         self._lengths += 1
         dones, cut_short = info["_final_obs"].ravel(), (truncated & ~terminated).ravel()
@@ -63,24 +60,14 @@ class _SharedVecEnv(LakeVecEnv):
             infos[slot]["finished"] = not cut
         return _by_slot(observations), rewards.ravel().astype(np.float32), dones, infos
 
-    def get_images(self) -> list[Any]:
-        """One per slot: the picture of its lake."""
-        return self._call("render")
-
-    def close(self) -> None:
-        self._lakes.close()
-
     def _call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         attribute = args[0] if name == "get_wrapper_attr" else name
         if attribute in _OF_THE_GAME:
-            return [getattr(self._lakes, attribute)] * self.num_envs
-        values = self._lakes.call(name, *args, **kwargs)
+            return [getattr(self._envs, attribute)] * self.num_envs
+        values = self._envs.call(name, *args, **kwargs)
         if attribute in ("s", "tile", "mode") or name == "action_masks":
             return [own for of_lake in values for own in of_lake]
         return [value for value in values for _ in range(self._agents)]
-
-    def _assign(self, name: str, values: Any) -> None:
-        self._lakes.set_attr(name, values)
 
     def _per_slot(self, info: dict[str, Any], finished: Array) -> list[dict[str, Any]]:
         infos: list[dict[str, Any]] = [

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from pfl.core.model.grid import Array
 from pfl.preset import make_preset
 from pfl.sb3._base import LakeVecEnv
-from pfl.vector import VectorLakeEnv, vectorize
+from pfl.vector import vectorize
 
 
 def make_vec_env(
@@ -29,18 +29,11 @@ def make_vec_env(
     if stack is not None and settings:
         raise ValueError(f"give either stack or the preset's arguments, got {list(settings)} too")
     stack = make_preset(**settings) if stack is None else stack
-    envs = _NativeVecEnv(vectorize(stack, n_envs, AutoresetMode.SAME_STEP))
-    if seed is not None:
-        envs.seed(seed)
-        envs.action_space.seed(int(seed))
-    return envs
+    envs = vectorize(stack, n_envs, AutoresetMode.SAME_STEP)
+    return _NativeVecEnv(envs, envs.num_envs, seed)
 
 
 class _NativeVecEnv(LakeVecEnv):
-    def __init__(self, envs: VectorLakeEnv) -> None:
-        self._envs = envs
-        super().__init__(envs.num_envs, envs.single_observation_space)
-
     def reset(self) -> Array:
         merged = self._merged_options(self._options)
         observations, info = self._envs.reset(seed=self._seeds, options=merged)
@@ -62,18 +55,6 @@ class _NativeVecEnv(LakeVecEnv):
                 for name, values in told:
                     infos[env].setdefault(name, values[env])
         return observations, rewards.astype(np.float32), dones, infos
-
-    def get_images(self) -> list[Any]:
-        return list(self._envs.render())
-
-    def close(self) -> None:
-        self._envs.close()
-
-    def _call(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        return self._envs.call(name, *args, **kwargs)
-
-    def _assign(self, name: str, values: Any) -> None:
-        self._envs.set_attr(name, values)
 
 
 def _entries(info: dict[str, Any]) -> list[tuple[str, Any]]:

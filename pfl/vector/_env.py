@@ -14,13 +14,12 @@ from pfl.core import checks
 from pfl.core.attributes import spec_after, spec_with_seed
 from pfl.core.env import LakeEnv
 from pfl.core.limits import MAX_ENVS
-from pfl.core.model.grid import Array, frozen
-from pfl.core.model.lake import Lake
+from pfl.core.model.grid import Array
 from pfl.core.model.observations import one_by_one
 from pfl.core.play.state import endings
 from pfl.core.world import World
-from pfl.preset import maps_settings
-from pfl.vector import batch_attributes, batch_checks
+from pfl.vector import batch_checks
+from pfl.vector.envs import EnvBatch
 from pfl.vector.episodes import Episodes
 
 _NO_ENVS = np.zeros(0, np.intp)
@@ -28,7 +27,7 @@ _NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 _OF_MAKE_VEC = ("num_envs", "vectorization_mode", "autoreset_mode", "max_episode_steps")
 
 
-class VectorLakeEnv(VectorEnv[Any, Any, Any]):
+class VectorLakeEnv(EnvBatch, VectorEnv[Any, Any, Any]):
     """Behaves like `num_envs` single envs. Make one with `gym.make_vec` or `pfl.vectorize`.
 
     Attributes:
@@ -103,20 +102,8 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             episodes.pictures.note(episodes.scene)
         return episodes.observe(), rewards, terminated, truncated, final | self._info(None)
 
-    def render(self) -> tuple[Any, ...]:
-        """One picture per env. A `human` window shows env 0."""
-        return self._episodes.pictures.render(self._episodes.scene)
-
     def close_extras(self, **kwargs: Any) -> None:
         self._episodes.pictures.close()
-
-    @property
-    def render_mode(self) -> str | None:
-        return self._episodes.pictures.mode
-
-    @render_mode.setter
-    def render_mode(self, mode: str | None) -> None:
-        self._episodes.show_as(mode)
 
     @property
     def np_random(self) -> np.random.Generator:
@@ -136,54 +123,13 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             episodes.generator, episodes.seed = gym.utils.seeding.np_random()
         return episodes.seed
 
-    @property
-    def map_seed(self) -> tuple[int, ...]:
-        return tuple(self._episodes.lakes.map_seeds)
-
-    @property
-    def map_index(self) -> Array:
-        """Each env's lake number."""
-        return self._episodes.lakes.map_index
-
-    @property
-    def s(self) -> Array:
-        """Each env's canonical state. Assign all of them at once."""
-        return frozen(self._episodes.now.state.astype(np.int64))
-
-    @s.setter
-    def s(self, states: Any) -> None:
-        self.set_attr("s", np.asarray(states).tolist())
-
-    def lake(self, env: int) -> Lake:
-        """The current lake of one env."""
-        env = checks.integer("env", env, 0, self.num_envs - 1)
-        self._episodes.check_ready("reading or drawing a lake")
-        return self._episodes.lakes.lake(env)
-
-    def set_maps(self, maps: Sequence[Any] | None, weights: Sequence[float] | None = None) -> None:
-        """See `RegenerateOnReset.set_maps`."""
-        self.change(maps_settings(maps, weights))
-
     def change(self, settings: Mapping[str, Any]) -> None:
-        """See `LakeEnv.change`. Each env takes the settings at its own next reset."""
         before = self._episodes.lakes.world
-        self._episodes.change(settings)
+        super().change(settings)
         after = self._episodes.lakes.world
         self.spec, self._single_spec = (
             spec_after(spec, before, after) for spec in (self.spec, self._single_spec)
         )
-
-    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """As in `SyncVectorEnv`: each env's attribute, or what its method returns."""
-        return batch_attributes.call(self, self.num_envs, self._attribute, name, *args, **kwargs)
-
-    def get_attr(self, name: str) -> tuple[Any, ...]:
-        """One value per env, as in `SyncVectorEnv`."""
-        return self.call(name)
-
-    def set_attr(self, name: str, values: Any) -> None:
-        """As in `SyncVectorEnv`, a list holds a value per env. Only those for `s` may differ."""
-        batch_attributes.assign(self._episodes, name, values, self.change)
 
     def _attribute(self, name: str) -> Sequence[Any]:
         if name == "spec":
@@ -192,7 +138,7 @@ class VectorLakeEnv(VectorEnv[Any, Any, Any]):
             return [self.metadata] * self.num_envs
         if name in ("action_space", "observation_space"):
             return [getattr(self, f"single_{name}")] * self.num_envs
-        return batch_attributes.read(self._episodes, name)
+        return super()._attribute(name)
 
     def _spec_of_one(self) -> EnvSpec | None:
         if self.spec is None:

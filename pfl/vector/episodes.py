@@ -12,7 +12,7 @@ from pfl.core.model.scene import Scene
 from pfl.core.play.luck import Luck, SlipSampler, luck_drawn
 from pfl.core.play.options import read_options
 from pfl.core.play.prefetch import KEEP
-from pfl.core.play.state import ALL, EpisodeState, observe, reset, step, view, within_trial
+from pfl.core.play.state import ALL, EpisodeState, observe, reset, scene_of, step, within_trial
 from pfl.core.world import World
 from pfl.vector import batch_checks
 from pfl.vector.batch import Group, LakeBatch
@@ -101,15 +101,7 @@ class Episodes:
 
     def scene(self, env: int) -> Scene:
         self.check_ready("reading or drawing a lake")
-        group, lake, now = self.lakes.group_of(env), self.lakes.lake(env), self.now.take([env])
-        hidden: Any = None
-        if now.trail is not None:
-            hidden = group.world.stack.hidden(view(lake.tables, np.zeros(1, np.intp), now))
-        meanings = range(4) if lake.tables.action is None else lake.tables.action[0].tolist()
-        actions = [-1] * now.state.size if now.action is None else now.action.ravel().tolist()
-        headings = [None if action < 0 else meanings[action] for action in actions]
-        agents = tuple(zip(now.state.ravel().tolist(), headings, strict=True))
-        return lake.scene(agents, None if hidden is None else hidden.all(axis=0))
+        return scene_of(self.lakes.group_of(env).world, self.lakes.lake(env), self.now.take([env]))
 
     def check_ready(self, doing: str) -> None:
         if not self.ready:

@@ -5,12 +5,15 @@ as its row in the tables, or as its `origin`, where that row begins in the flat 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pfl.core.model.grid import Array, look_up, neighbours
+from pfl.core.model.lake import Lake
 from pfl.core.model.observations import appended, each
+from pfl.core.model.scene import Scene
 from pfl.core.model.tables import Tables
 from pfl.core.model.view import STOOD, TOUCHED, Company, View
 from pfl.core.play.luck import Luck, events_by
@@ -225,6 +228,23 @@ def view(tables: Tables, rows: Array, now: EpisodeState, slots: Any = ALL) -> Vi
     if now.action is not None:
         seen.last_action, seen.last_reward = now.action.ravel()[slots], now.reward.ravel()[slots]
     return seen
+
+
+def scene_of(world: World, lake: Lake, now: EpisodeState) -> Scene:
+    """Of a single episode. Fog covers what no agent has seen, and claimed goals pay 0."""
+    hidden: Any = None
+    if now.trail is not None:
+        hidden = world.stack.hidden(view(lake.tables, np.zeros(1, np.intp), now))
+    meanings = range(4) if lake.tables.action is None else lake.tables.action[0].tolist()
+    actions = [-1] * now.state.size if now.action is None else now.action.ravel().tolist()
+    headings = [None if action < 0 else meanings[action] for action in actions]
+    agents = tuple(zip(now.state.ravel().tolist(), headings, strict=True))
+    scene = lake.scene(agents, None if hidden is None else hidden.all(axis=0))
+    if now.claimed is None or not now.claimed.any():
+        return scene
+    low, high = scene.goal_range
+    values = {**scene.goal_values, **dict.fromkeys(np.flatnonzero(now.claimed).tolist(), 0.0)}
+    return replace(scene, goal_values=values, goal_range=(min(low, 0.0), max(high, 0.0)))
 
 
 def observe(world: World, tables: Tables, rows: Array, now: EpisodeState, slots: Any = ALL) -> Any:
