@@ -8,7 +8,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import pfl
@@ -124,12 +124,22 @@ def test_p_and_q_star_match_a_plain_simulator_and_solver(mix):
 
 @pytest.mark.slow
 @settings(max_examples=25)
+@example((["steps", "switch"], MIRRORS[0], w.Maze, 134))
 @given(mixes(always=["steps"]).filter(lambda mix: "shaping" not in mix[0]))
 def test_gamma_1_with_a_step_cost_gives_the_values_of_reachable_states(mix):
     core = build(*mix).unwrapped
     plain = plain_twin(core.lake, *mix[:2])
     model = plain.model()
     state_of = matched_states(plain, model, core.P)
+    trapped = set(model)  # as behind a gate that has closed
+    while leaving := {
+        now for now in trapped if any(to not in trapped for one in model[now] for _, to, _ in one)
+    }:
+        trapped -= leaving
+    if trapped:
+        with pytest.raises(ValueError, match="can never end"):
+            core.compute_q_table(gamma=1)
+        return
     q = core.compute_q_table(gamma=1)[[state_of[now] for now in model]]
     # Every loop costs, so the Bellman equation has only one solution.
     values = dict(zip(model, q.max(axis=1).tolist(), strict=True))
