@@ -212,9 +212,8 @@ def _sure_ends(tables: Tables) -> Array:
     """(lake, state, direction) mask of the moves that `move_ends` ends whatever the event."""
     if tables.event_state is None:
         return np.zeros(tables.next_state.shape, bool)
-    return (tables.event_ends | (tables.event_chance == 0)).all(axis=3) & ~tables.terminal[
-        ..., None
-    ]
+    certain = (tables.event_ends | (tables.event_chance == 0)).all(axis=3)
+    return certain & ~tables.terminal[..., None]
 
 
 def _sharing(wrap: Wrap, settings: Mapping[str, Any]) -> None:

@@ -1,10 +1,12 @@
 """Options and output that the commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from pfl._io.settings import gather_settings
@@ -65,6 +67,23 @@ def with_short_seed(settings: dict[str, Any]) -> dict[str, Any]:
     if settings.get("map_seed") is None:
         return {**settings, "map_seed": fresh_seeds(1)[0] % 10**6}
     return settings
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that were set."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def print_table(rows: Iterable[Iterable[str]], *header: str, justify: Any = "left") -> None:
+    """`justify` is for the columns after the first."""
+    table = Table(*header, box=None, show_header=any(header), pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    for column in table.columns[1:]:
+        column.justify = justify
+    # No figure may be cut short to fit a terminal.
+    table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
+    console.print(table, crop=False)
 
 
 def print_board(ansi: str) -> None:

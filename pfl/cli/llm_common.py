@@ -4,17 +4,16 @@ import re
 import typing
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.table import Table
 from typer.core import TyperCommand
 
 from pfl._io import values
 from pfl._io.text import read_text
-from pfl.cli.common import console
+from pfl.cli.common import console, given, print_table
 from pfl.core import checks
 from pfl.preset import IdleSettingWarning
 
@@ -128,20 +127,6 @@ def size_range(size: Any) -> tuple[int, int] | None:
     if not (match := re.fullmatch(r"\s*(\d{1,9})\s*(?:(?:-|\.\.)\s*(\d{1,9})\s*)?", text)):
         checks.refuse("size", size, "a side such as 4, or a range such as 3-8")
     return int(match[1]), int(match[2] or match[1])
-
-
-def given(**options: Any) -> dict[str, Any]:
-    """The options that were set."""
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def print_table(rows: Iterable[Iterable[str]], *header: str) -> None:
-    table = Table(*header, box=None, show_header=any(header), pad_edge=False)
-    for row in rows:
-        table.add_row(*row)
-    # No figure may be cut short to fit a terminal.
-    table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
-    console.print(table, crop=False)
 
 
 def print_tables(*tables: list[list[str]]) -> None:

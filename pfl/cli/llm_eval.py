@@ -11,14 +11,13 @@ import typer
 from pfl._io.atomic import unused_path
 from pfl._io.documents import typed_pairs
 from pfl._io.progress import ProgressBar
-from pfl.cli.common import ForceOption, complain, console
+from pfl.cli.common import ForceOption, complain, console, given
 from pfl.cli.llm_common import (
     ExamplesOption,
     SystemPromptOption,
     TasksOption,
     TextOption,
     check_set_once,
-    given,
     print_tables,
     tasks_in,
     text_options,

@@ -10,15 +10,21 @@ import typer
 from pfl._io.atomic import check_free, write_json_lines
 from pfl._io.extras import require
 from pfl._io.progress import ProgressBar
-from pfl.cli.common import ConfigOption, ForceOption, SetOption, console, lake_settings
+from pfl.cli.common import (
+    ConfigOption,
+    ForceOption,
+    SetOption,
+    console,
+    given,
+    lake_settings,
+    print_table,
+)
 from pfl.cli.llm_common import (
     ExamplesOption,
     SizeOption,
     SystemPromptOption,
     TasksOption,
     TextOption,
-    given,
-    print_table,
     size_range,
     tasks_in,
     text_options,

@@ -11,14 +11,12 @@ import typer
 from pfl._io import values
 from pfl._io.progress import ProgressBar
 from pfl._io.settings import read_config, typed_setting
-from pfl.cli.common import SetOption, console, lake_settings
+from pfl.cli.common import SetOption, console, given, lake_settings, print_table
 from pfl.cli.llm_common import (
     ExamplesOption,
     SizeOption,
     SystemPromptOption,
     TextOption,
-    given,
-    print_table,
     size_range,
     text_options,
 )

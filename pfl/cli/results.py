@@ -3,10 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rich.table import Table
-
 from pfl import experiments
-from pfl.cli.common import console
+from pfl.cli.common import console, print_table
 
 Score = Mapping[str, Any]
 _RIVALS = {"random play": "random_", "solo expert": "expert_"}
@@ -36,15 +34,8 @@ def print_score(score: Score, label: str) -> None:
 
 def print_summary(summary: Sequence[Score]) -> None:
     for rows in experiments.presented(summary).values():
-        table = Table(box=None, padding=(0, 2, 0, 0))
-        for header in rows[0]:
-            table.add_column(header, justify="right")
-        table.columns[0].justify = "left"
-        for row in rows:
-            table.add_row(*row.values())
-        # No figure may be broken up to fit a terminal.
-        table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
-        console.print(table, "", crop=False)
+        print_table((row.values() for row in rows), *rows[0], justify="right")
+        console.print()
     if summary[0]["best_success"] is not None:
         console.print(f"Best: the {experiments.name_of_best(summary)}")
     if any(row.get("ceiling") is not None for row in summary):

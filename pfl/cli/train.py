@@ -104,7 +104,7 @@ def hyperparameters(pairs: list[str] | None) -> dict[str, Any]:
 
 
 def game_rules(agents: int | None, **rules: str | None) -> dict[str, Any] | None:
-    given = {name: value for name, value in rules.items() if value is not None}
+    given = common.given(**rules)
     if given and agents is None:
         raise ValueError(f"--{next(iter(given))} is for a shared lake; add --agents N")
     return None if agents is None else {"n_agents": agents, **given}

@@ -179,9 +179,6 @@ def _flat(recorded: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     for name, value in recorded.items():
         if isinstance(value, Mapping):
             flat |= _flat(value, f"{prefix}{name}.")
-        elif name != "first_system_prompt" and value not in (
-            [],
-            None,
-        ):  # Each replay shows the prompt.
+        elif name != "first_system_prompt" and value not in ([], None):  # replays show the prompt
             flat[prefix + name] = value if isinstance(value, str) else json.dumps(value)
     return flat

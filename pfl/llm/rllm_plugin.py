@@ -88,7 +88,7 @@ def make_flow(*, timeout: float | None = None, retries: int = 6, **text: Any) ->
             is_correct=episode.won,
             termination_reason=_ENDINGS[episode.terminate_reason],
         )
-        if server._requests > len(steps) and "/sessions/" in config.base_url:
+        if server.requests_sent > len(steps) and "/sessions/" in config.base_url:
             return await _with_own_traces(played, [reply for _, reply in exchanges], task, config)
         return played
 

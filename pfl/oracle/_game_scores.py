@@ -54,9 +54,8 @@ class _Scores:
             self.notes.append(str(error))
             return
         observed = env.rules.agents * values_in(env.world.space())
-        work_per_node = (4 * env.world.stack.events) ** env.rules.agents * max(
-            1, horizon / 200
-        ) + observed / _OBSERVED_PER_MOVE
+        joint_moves = (4 * env.world.stack.events) ** env.rules.agents
+        work_per_node = joint_moves * max(1, horizon / 200) + observed / _OBSERVED_PER_MOVE
         for lake in single_lakes(env, lake_numbers(env, lakes)):
             if work <= 0:
                 break

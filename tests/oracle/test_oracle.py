@@ -87,7 +87,7 @@ def test_callables_on_planes_and_sampling_under_fog(fog):
     assert result.exact is not fog
     assert ("sampled" in str(result) and "fog" in result.method) is fog
     sampled = monte_carlo(env, lambda: towards_goal, 1, 400)
-    assert result.success[0] == pytest.approx(sampled[0], abs=0.08)
+    assert result.success[0] == pytest.approx(sampled[0], abs=0.045)
 
 
 def test_a_callable_that_samples_is_not_mistaken_for_a_table():

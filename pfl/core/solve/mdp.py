@@ -111,19 +111,8 @@ class Mdp:
 def on_states(per_node: Array, live: Array) -> Array:
     """(lake, node, ...) -> (lake, state, ...), with zeros outside the `live` mask."""
     per_state = np.zeros(live.shape + per_node.shape[2:], per_node.dtype)
-    per_state[live] = per_node[_filled(live, per_node.shape[1])]
+    per_state[live] = per_node[np.arange(per_node.shape[1]) < live.sum(axis=1)[:, None]]
     return per_state
-
-
-def on_nodes(per_state: Array, live: Array, nodes: int) -> Array:
-    """(lake, state, ...) -> (lake, node, ...), with zeros for the spare nodes."""
-    per_node = np.zeros((len(live), nodes, *per_state.shape[2:]), per_state.dtype)
-    per_node[_filled(live, nodes)] = per_state[live]
-    return per_node
-
-
-def _filled(live: Array, nodes: int) -> Array:
-    return np.arange(nodes) < live.sum(axis=1)[:, None]
 
 
 def _sum_along_paths(successor: Array, pay: Array, weight: Array) -> Array:

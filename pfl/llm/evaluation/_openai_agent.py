@@ -85,7 +85,7 @@ class OpenAIAgent:
             raise ValueError(f"${api_key_env} holds characters that no key has; set it again")
         self._client: Any = None
         self._answered = False
-        self._requests = 0
+        self.requests_sent = 0
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -167,7 +167,7 @@ class OpenAIAgent:
                 max_retries=0,
                 timeout=self._openai.Timeout(None, connect=_CONNECT_TIMEOUT),
             )
-        self._requests += 1
+        self.requests_sent += 1
         try:
             # The client's own time-out is per read, so a server that trickles would never trip it.
             async with asyncio.timeout(self._timeout):
