@@ -8,8 +8,7 @@ import typer
 
 import pfl
 from pfl.cli import ablate, collect, demo, llm, play, score, show, train
-from pfl.cli.common import complain
-from pfl.cli.llm_common import NoRepeats
+from pfl.cli.common import NoRepeats, complain
 
 app = typer.Typer(
     help="Procedurally generated Frozen Lake.",

@@ -1,5 +1,7 @@
 """Options and output that the commands share."""
 
+import warnings
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,11 +10,12 @@ import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from typer.core import TyperCommand
 
 from pfl._io.settings import gather_settings
 from pfl.core.model.noise import fresh_seeds
 from pfl.core.model.scene import Scene
-from pfl.preset import idle_settings
+from pfl.preset import IdleSettingWarning, idle_settings
 
 _LAKE = "Lake settings"
 SetOption = Annotated[
@@ -46,6 +49,24 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite the output
 
 # Markup is off, so that users' text is printed as it is.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class NoRepeats(TyperCommand):
+    """Refuses what would pass in silence: an option given twice, or a setting with no effect."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, order = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(order).items():
+            if times > 1 and option.param_type_name == "option" and not option.multiple:
+                raise ValueError(f"{option.opts[0]} is given {times} times; keep one")
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            with warnings.catch_warnings(action="error", category=IdleSettingWarning):
+                return super().invoke(ctx)
+        except IdleSettingWarning as idle:
+            raise ValueError(*idle.args) from None
 
 
 def lake_settings(

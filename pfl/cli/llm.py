@@ -5,7 +5,7 @@ from collections.abc import Callable
 import typer
 
 from pfl.cli import llm_eval, llm_tasks, llm_train
-from pfl.cli.llm_common import NoRepeats
+from pfl.cli.common import NoRepeats
 
 app = typer.Typer(help="The lake as text, for language models.", no_args_is_help=True)
 _COMMANDS: dict[str, Callable[..., None]] = {

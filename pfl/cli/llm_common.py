@@ -2,20 +2,17 @@
 
 import re
 import typing
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from pfl._io import values
 from pfl._io.text import read_text
 from pfl.cli.common import console, given, print_table
 from pfl.core import checks
-from pfl.preset import IdleSettingWarning
 
 if TYPE_CHECKING:
     from pfl.llm import Task
@@ -60,24 +57,6 @@ ExamplesOption = Annotated[
 SizeOption = Annotated[
     str | None, typer.Option(metavar="N|LOW-HIGH", help="The lakes' side, or a range of sides.")
 ]
-
-
-class NoRepeats(TyperCommand):
-    """Refuses what would pass in silence: an option given twice, or a setting with no effect."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        *_, order = self.make_parser(ctx).parse_args(list(args))
-        for option, times in Counter(order).items():
-            if times > 1 and option.param_type_name == "option" and not option.multiple:
-                raise ValueError(f"{option.opts[0]} is given {times} times; keep one")
-        return super().parse_args(ctx, args)
-
-    def invoke(self, ctx: Any) -> Any:
-        try:
-            with warnings.catch_warnings(action="error", category=IdleSettingWarning):
-                return super().invoke(ctx)
-        except IdleSettingWarning as idle:
-            raise ValueError(*idle.args) from None
 
 
 def check_set_once(option: str, pairs: list[str] | None, **flags: Any) -> None:

@@ -1,7 +1,7 @@
 """Minari's HDF5 layout, written so that a kill at any moment leaves a readable dataset.
 
 Minari's own writer appends in place, which a kill can corrupt, and on episodes this short its
-chunked arrays take five times the space. Here episodes go into shard files, and the main file holds
+chunked arrays take four times the space. Here episodes go into shard files, and the main file holds
 links to them. A shard, then the main file, then the metadata are each replaced atomically, so the
 metadata never counts an episode that cannot be read.
 """
