@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pfl import wrappers as w
@@ -45,6 +45,7 @@ def test_order_is_free(names, data, number, observer):
     np.testing.assert_equal(play(one, 12, reset=False), play(other, 12, reset=False))
 
 
+@example(["KeyAndDoor", "PermuteObservations"], 0)
 @given(layer_names.filter(bool), lake_numbers)
 def test_ablations_are_paired(names, number):
     full, less = (on_lake(n, number, goal_pos_prob=0.05).unwrapped.lake for n in (names, names[1:]))
@@ -53,6 +54,8 @@ def test_ablations_are_paired(names, number):
     own = np.isin(full.desc.view(np.uint8), list(OWN_TILES.get(names[0], "").encode()))
     assert (full.desc[~own] == less.desc[~own]).all()
     for key, entry in full.blueprint().items():
+        if key == "obs_permutation":  # it has an entry for each state, so modes lengthen it
+            entry = entry[: len(less.P)]
         assert key in ("board", OWN_ENTRY.get(names[0])) or less.blueprint()[key] == entry
 
 
