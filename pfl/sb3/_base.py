@@ -21,7 +21,8 @@ class LakeVecEnv(VecEnv):
         self._envs = envs
         super().__init__(num_envs, envs.single_observation_space, gym.spaces.Discrete(4))
         self.metadata: dict[str, Any] = {**self.metadata, "render_fps": RENDER_FPS}
-        self._returns, self._lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
+        self._returns, self._steps = np.zeros(num_envs), 0
+        self._first_steps = [0] * num_envs  # of each slot's episode
         self._began = time.time()
         self._actions: Array = np.zeros(num_envs, np.int64)
         if seed is not None:
@@ -84,7 +85,7 @@ class LakeVecEnv(VecEnv):
         return options[0]
 
     def _restart(self) -> None:
-        self._returns[:] = self._lengths[:] = 0
+        self._returns[:], self._first_steps = 0, [self._steps] * self.num_envs
         self._reset_seeds()
         self._reset_options()
 
@@ -93,10 +94,10 @@ class LakeVecEnv(VecEnv):
     ) -> dict[str, Any]:
         episode = {
             "r": round(self._returns.item(slot), 6),
-            "l": self._lengths.item(slot),
+            "l": self._steps - self._first_steps[slot],
             "t": round(time.time() - self._began, 6),
         }
-        self._returns[slot] = self._lengths[slot] = 0
+        self._returns[slot], self._first_steps[slot] = 0, self._steps
         return {
             "terminal_observation": observation,
             "TimeLimit.truncated": cut_short,

@@ -47,7 +47,7 @@ class _SharedVecEnv(LakeVecEnv):
         actions = np.reshape(self._actions, (-1, self._agents))
         observations, rewards, terminated, truncated, info = self._envs.step(actions)
         self._returns += rewards.ravel()
-        self._lengths += 1
+        self._steps += 1
         dones, cut_short = info["_final_obs"].ravel(), (truncated & ~terminated).ravel()
         infos = self._per_slot(info, ~info["playing"].ravel())
         final = {k[len("final_") :]: _by_slot(v) for k, v in info.items() if k.startswith("final_")}

@@ -44,10 +44,11 @@ class _NativeVecEnv(LakeVecEnv):
     def step_wait(self) -> tuple[Array, Array, Array, list[dict[str, Any]]]:
         observations, rewards, terminated, truncated, info = self._envs.step(self._actions)
         self._returns += rewards
-        self._lengths += 1
+        self._steps += 1
+        seen, told = info.pop("final_obs", None), info.pop("final_info", None)
         dones, infos = terminated | truncated, _per_env(info, self.num_envs)
-        if "final_obs" in info:
-            seen, told = info["final_obs"], _entries(info["final_info"])
+        if seen is not None:
+            told = _entries(told) if told else ()
             won, lake = self._envs.final_success.item, self._envs.final_map_index.item
             for env in dones.nonzero()[0].tolist():
                 self.reset_infos[env], cut = infos[env], not terminated.item(env)
@@ -58,12 +59,12 @@ class _NativeVecEnv(LakeVecEnv):
 
 
 def _entries(info: dict[str, Any]) -> list[tuple[str, Any]]:
-    return [(k, v) for k, v in info.items() if k[0] != "_" and k not in ("final_obs", "final_info")]
+    return [(name, values) for name, values in info.items() if name[0] != "_"]
 
 
 def _per_env(info: dict[str, Any], count: int) -> list[dict[str, Any]]:
     infos: list[dict[str, Any]] = [{"TimeLimit.truncated": False} for _ in range(count)]
-    for name, values in _entries(info):
+    for name, values in _entries(info) if info else ():
         for single, value in zip(infos, values, strict=True):
             single[name] = value
     return infos
