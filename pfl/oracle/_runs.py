@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -67,8 +68,6 @@ class Tally:
         self._by_episode += wins.sum(axis=0) / self._runs.length
 
     def results(self) -> dict[str, Any]:
-        from scipy.stats import binomtest
-
         success, returns = by_lake = self._by_lake / self._runs.count
         runs, share = self._runs.count * len(success), float(success.mean())
         variances = np.maximum(self._squares / runs - by_lake.mean(axis=1) ** 2, 0)
@@ -77,11 +76,19 @@ class Tally:
         if 0 < share < 1 and runs >= _FEWEST_RUNS:
             worth = min(share * (1 - share) / max(variances[0], 1e-12), most)
         count = round(runs * worth)
-        low, high = binomtest(round(share * count), count).proportion_ci(method="wilson")
+        low, high = _wilson(round(share * count), count)
         return {
             "success": success,
             "returns": returns,
-            "success_interval": (min(float(low), share), max(float(high), share)),
+            "success_interval": (min(low, share), max(high, share)),
             "returns_error": math.sqrt(variances[1] / (runs - 1)) if runs > 1 else None,
             "by_episode": self._by_episode / runs,
         }
+
+
+def _wilson(wins: int, count: int) -> tuple[float, float]:
+    """At 95%. SciPy has it, but importing `scipy.stats` adds a second and 40 MB to a score."""
+    z = NormalDist().inv_cdf(0.975)
+    middle, spread = wins + z * z / 2, z * math.sqrt(wins * (count - wins) / count + z * z / 4)
+    low, high = ((middle + side * spread) / (count + z * z) for side in (-1, 1))
+    return max(low, 0.0), min(high, 1.0)

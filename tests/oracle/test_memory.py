@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import wrappers as gw
+from scipy.stats import binomtest
 
 from pfl import wrappers as w
 from pfl.oracle import Expert, WithMemory, evaluate
@@ -38,6 +39,14 @@ def test_each_episode_has_its_own_memory(policy):
     assert result.best_success[0] == pytest.approx(0.8**3)
     assert not result.exact
     assert all(part in str(result) for part in ("95% interval", "best possible", "has memory"))
+
+
+@pytest.mark.parametrize("rate", [0, 0.8, 1])
+def test_the_interval_is_scipys_wilson_interval(rate):
+    env = make(fixed_map=DETOUR, is_slippery=True, slippery_success_rate=rate, max_episode_steps=3)
+    result = evaluate(WithMemory(Script), env, episodes=40)
+    wilson = binomtest(round(40 * result.success[0]), 40).proportion_ci(method="wilson")
+    assert result.success_interval == pytest.approx(wilson)
 
 
 @pytest.mark.slow
