@@ -20,13 +20,16 @@ ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 TORCH = os.environ.get("TORCH", "torch==2.13.0")
 TASKS = "llm tasks --out tasks --train-size 20 --test-size 5"
+SMALL_STUDY = "--set mirror_prob=0.3 --seeds 1 --steps 256 --test-maps 5"
 COMMANDS = {
     "sb3": ["train --steps 2048 --test-maps 10"],
     "data": ["collect lake-v0 --steps 100 --out datasets"],
-    "ray": ["ablate --backend ray --set mirror_prob=0.3 --seeds 1 --steps 256 --test-maps 5"],
+    "ray": [f"ablate --backend ray {SMALL_STUDY}"],
     "llm": [TASKS, "llm eval --tasks tasks/test.jsonl --agent expert --out eval"],
     "llm-train": ["llm train --model tiny --steps 2 --out tiny"],
     "parquet": [f"{TASKS} --parquet"],
+    "studies": ["ablate --learner clone/examples/q_learning.py:q_learning " + SMALL_STUDY],
+    "jax": [],
 }
 NEEDS_TORCH = {"sb3", "ray", "llm-train", "lowest", "tests"}
 
@@ -69,6 +72,8 @@ def check(name: str, folder: Path) -> None:
         )
     for command in COMMANDS.get(name, ["demo", "demo --agents 3"]):
         run("pfl", *command.split())
+    if name == "jax":
+        run("python", "-c", "import pfl.jax; pfl.jax.export(pfl.LakeEnv(map_seed=0), 10)")
 
 
 if __name__ == "__main__":
