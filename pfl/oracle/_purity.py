@@ -2,12 +2,12 @@
 
 import random
 import sys
-import sysconfig
 import zlib
 from collections import deque
 from collections.abc import Iterator
 from functools import cache, partial
 from io import IOBase
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, TypeVar
 
@@ -15,12 +15,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from pfl._io.sources import is_installed
 from pfl.core.model.view import View
 from pfl.core.world import World
 
 T = TypeVar("T")
 _ATOMS = (int, float, complex, str, bytes, type(None), np.generic)
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _LAKES_TWICE = 8
 
 
@@ -118,8 +118,10 @@ def _parts(thing: Any) -> Iterator[Any]:
     if isinstance(thing, gym.Env | type | FunctionType):  # playing changes an env
         return
     if isinstance(thing, SimpleNamespace) or _is_the_users(type(thing).__module__):
-        yield from (type(thing), *getattr(thing, "__dict__", {}).values())
-        yield from (getattr(thing, name, None) for name in getattr(thing, "__slots__", ()))
+        yield type(thing)
+        state: Any = object.__getstate__(thing)  # its attributes, or those and its slots
+        for attributes in filter(None, state if isinstance(state, tuple) else [state]):
+            yield from attributes.values()
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -132,8 +134,8 @@ def _names(code: CodeType) -> Iterator[str]:
 @cache
 def _is_the_users(module: str | None) -> bool:
     top = (module or "").partition(".")[0]
-    path = getattr(sys.modules.get(module or ""), "__file__", None) or ""
-    is_library = top in sys.stdlib_module_names or top == "pfl" or path.startswith(_LIBRARIES)
+    path = getattr(sys.modules.get(module or ""), "__file__", None)
+    is_library = top in sys.stdlib_module_names or (path and is_installed(Path(path).resolve()))
     return top == "__main__" or not is_library
 
 

@@ -1,5 +1,6 @@
 """A score is what the user's own loop would get."""
 
+import importlib
 import itertools
 import random
 from collections import defaultdict
@@ -26,6 +27,18 @@ class Persistent:
     def __call__(self, tile):
         self.heading, self.tile = (self.heading + (tile == self.tile)) % 4, tile
         return self.heading
+
+
+class Slotted:
+    __slots__ = ("__moves", "__weakref__")
+
+    def __call__(self, tile):
+        self.__moves = getattr(self, "_Slotted__moves", -1) + 1
+        return pfl.RIGHT if self.__moves % 4 < 2 else pfl.DOWN
+
+
+class SlottedHeir(Slotted):
+    __slots__ = ()
 
 
 def by_discovery(seen):
@@ -62,6 +75,24 @@ def test_a_callable_that_remembers_is_played_in_order(new):
     assert result.success[0] == own_loop(new(), env, 100) == 1
     assert not result.exact
     assert "one after another" in result.method
+
+
+@pytest.mark.parametrize("new", [Slotted, SlottedHeir])
+def test_memory_in_a_private_or_inherited_slot_is_noticed(new):
+    result = oracle.evaluate(new(), make(fixed_map=RING))
+    assert result.success[0] == 1
+    assert "changes something" in result.method
+
+
+def test_a_library_outside_the_environment_may_cache(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()  # as under `pip install --user`
+    (folder / "elsewhere.py").write_text(
+        "seen = {}\ndef right(tile): return seen.setdefault(tile, 2)"
+    )
+    monkeypatch.syspath_prepend(folder)
+    assert oracle.evaluate(
+        importlib.import_module("elsewhere").right, make(fixed_map=["SFG"])
+    ).exact
 
 
 def test_memory_in_a_global_counts_too():
