@@ -31,6 +31,7 @@ COMMANDS = {
     "studies": ["ablate --learner clone/examples/q_learning.py:q_learning " + SMALL_STUDY],
     "jax": [],
 }
+NEED_EXTRAS = ("experiments", "jax", "llm", "test_docs.py")
 NEEDS_TORCH = {"sb3", "ray", "llm-train", "lowest", "tests"}
 
 
@@ -58,7 +59,8 @@ def check(name: str, folder: Path) -> None:
         extras = ["dev"] if name == "lowest-base" else list(PROJECT["optional-dependencies"])
         pins = [] if name == "tests" else lowest_pins(extras)
         run("pip", "install", "-q", f"{clone}[{','.join(extras)}]", *pins)
-        run("pytest", "-q", "-n", "auto", cwd=clone)
+        needing_extras = [f"--ignore=tests/{part}" for part in NEED_EXTRAS if name == "lowest-base"]
+        run("pytest", "-q", "-n", "auto", "tests", *needing_extras, cwd=clone)
         return
     if name == "git":
         run("pip", "install", "-q", f"git+{ROOT.as_uri()}")
