@@ -48,9 +48,10 @@ def main():
     cluster, report = Cluster(), {}
     try:
         node_in(cluster, "head", include_dashboard=False)
+        os.chdir(ROOT)
+        ray.init(cluster.address)  # now, or the driver might join the node that is to die
         doomed = node_in(cluster, "doomed")
         os.chdir(ROOT)
-        ray.init(cluster.address)
         sys.path.append(str(ROOT))
         import gusts
 

@@ -40,4 +40,5 @@ def _listed_for_training(trained: Run, tested: Run) -> int:
     if not is_blueprint.any():
         return 0
     tests = terrains_of(world_of(tested.stack("test")), np.arange(tested.scored_maps))
-    return int(np.isin(tests, terrains_of(world, listed.numbers[is_blueprint])).sum())
+    trained_on = set(terrains_of(world, listed.numbers[is_blueprint]).tolist())
+    return sum(terrain in trained_on for terrain in tests.tolist())
